@@ -1,0 +1,158 @@
+// Masks: immutable rules that say which keys each query may see. True is visible.
+//
+// Keys stand at positions j = 0 … Lk − 1. Query i stands at p = i + offset, where the offset is
+// Lk − Lq unless `at` sets it. Constructors copy what they need from their arrays.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "maskfuse/view.h"
+
+namespace maskfuse {
+
+class Rule;
+
+/// One number for each sample. A single number serves every sample.
+using PerSample = std::vector<int64_t>;
+
+/// The sizes of an attention call, as far as a mask cares.
+struct MaskShape {
+  int64_t batch = 1;
+  int64_t heads = 1;
+  int64_t queries = 0;
+  int64_t keys = 0;
+};
+
+/// What a mask's own arguments say about the calls that it fits.
+struct MaskExtents {
+  int64_t batch = 1;  ///< 1 fits any batch.
+  int64_t heads = 1;  ///< 1 fits any number of heads.
+  std::optional<int64_t> queries;
+  std::optional<int64_t> keys;
+  bool by_sample = false;  ///< Whether samples may differ.
+  bool by_head = false;
+  bool by_query = false;
+};
+
+/// Cheap to copy, and safe to share between threads. It remembers its recent plans.
+class Mask {
+ public:
+  /// Hides nothing.
+  Mask();
+  explicit Mask(std::shared_ptr<const Rule> rule) : rule_(std::move(rule)) {}
+
+  /// Puts query i at position i + offset, wherever no inner `at` has placed it.
+  Mask at(int64_t offset) const;
+  Mask at(PerSample offsets) const;
+
+  const MaskExtents& extents() const;
+  std::string repr() const;
+
+  /// Writes the mask out into `out`, a bool array [B, H, Lq, Lk].
+  void dense(const View& out) const;
+
+  /// Writes the visible share of each cell of a grid laid over the mask into `out`, a float32 array
+  /// [B, H, ceil(Lq / cell_queries), ceil(Lk / cell_keys)]. It never builds the dense array.
+  void density(const MaskShape& shape, int64_t cell_queries, int64_t cell_keys,
+               const View& out) const;
+
+  /// The number of visible pairs, over all samples and heads.
+  int64_t count(const MaskShape& shape) const;
+
+  /// Plans ahead of the first attention call of this shape, and gives the plan's size in bytes.
+  int64_t plan(const MaskShape& shape) const;
+
+  const Rule& rule() const { return *rule_; }
+
+ private:
+  std::shared_ptr<const Rule> rule_;
+};
+
+Mask operator&(const Mask& left, const Mask& right);
+Mask operator|(const Mask& left, const Mask& right);
+Mask operator~(const Mask& mask);
+
+/// The textbook decoder mask: `causal()`, for Lq = Lk = size only.
+Mask subsequent_mask(int64_t size);
+
+/// The textbook padding mask: tokens[b, j] != pad_id, for integer tokens [B, Lk].
+Mask padding_mask(const ConstView& tokens, int64_t pad_id = 0);
+
+/// j <= p, or j < p if strict.
+Mask causal(bool strict = false);
+
+/// p − left <= j <= p + right.
+Mask window(int64_t left, int64_t right = 0);
+
+/// j and p lie in the same chunk of `size` positions.
+Mask chunks(int64_t size);
+
+/// j < lengths[b].
+Mask prefix(PerSample lengths);
+
+/// The side on which the padding lies.
+enum class Side : uint8_t { kRight, kLeft };
+
+/// Whether the rows at padded positions are emptied too.
+enum class PaddedQueries : uint8_t { kAttend, kEmpty };
+
+/// j is among the first lengths[b] keys, or the last for Side::kLeft.
+Mask padding(PerSample lengths, Side side = Side::kRight,
+             PaddedQueries queries = PaddedQueries::kAttend);
+
+/// keep[b, j], for a bool or 0/1 array [B, Lk].
+Mask padding(const ConstView& keep, Side side = Side::kRight,
+             PaddedQueries queries = PaddedQueries::kAttend);
+
+/// For cross-attention: empties the rows of padded queries, by their own lengths or keep [B, Lq].
+Mask query_padding(PerSample lengths, Side side = Side::kRight);
+Mask query_padding(const ConstView& keep);
+
+/// p and j lie in one document of a packed row. `ids` is [B, Lk]; a negative id is in no document.
+Mask documents(const ConstView& ids);
+
+/// As `documents`, from each sample's document lengths, in order.
+Mask documents_from_lengths(const std::vector<std::vector<int64_t>>& lengths);
+
+/// As `documents`, from each sample's running totals of lengths, which start at 0.
+Mask documents_from_cu_seqlens(const std::vector<std::vector<int64_t>>& cu_seqlens);
+
+/// As `documents`. One starts wherever a position in [B, Lk] is not the one before it plus 1.
+Mask documents_from_position_ids(const ConstView& position_ids);
+
+/// The last N keys are drafts, which see the keys before the drafts, themselves and their
+/// ancestors. Earlier rows are causal. `parents` is [B, N], each −1 or an earlier draft's index.
+Mask tree(const ConstView& parents);
+
+/// layout[p / size, j / size]. The layout's axes are those of `from_dense`.
+Mask blocks(const ConstView& layout, int64_t size);
+
+/// One mask for each query head.
+Mask per_head(std::vector<Mask> masks);
+
+/// A bool or 0/1 array [Q, K], [B, Q, K] or [B, H, Q, K]. Axes of size 1 broadcast.
+Mask from_dense(const ConstView& array);
+
+/// As `from_dense`, for an array in which 0 is visible and −1e4 or less (as its type rounds) hides.
+Mask from_additive(const ConstView& array);
+
+/// visible(b, h, p, j), which must always give the same answer for the same arguments.
+Mask from_function(std::function<bool(int64_t, int64_t, int64_t, int64_t)> visible);
+
+/// A function that answers for a slab of rows at once.
+struct SlabFunction {
+  /// Fills `out`, a contiguous bool array [rows, Lk] whose first row stands at `position`.
+  std::function<void(int64_t sample, int64_t head, int64_t position, const View& out)> fill;
+  std::string name = "f";
+  bool by_sample = true;
+  bool by_head = true;
+};
+
+Mask from_function(SlabFunction function);
+
+}  // namespace maskfuse

@@ -1,0 +1,8 @@
+#pragma once
+
+#include "maskfuse/attention.h"
+#include "maskfuse/error.h"
+#include "maskfuse/limits.h"
+#include "maskfuse/mask.h"
+#include "maskfuse/runtime.h"
+#include "maskfuse/view.h"

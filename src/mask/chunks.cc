@@ -1,0 +1,35 @@
+#include "core/text.h"
+#include "mask/arguments.h"
+#include "mask/rule.h"
+
+namespace maskfuse {
+namespace {
+
+class Chunks final : public Rule {
+ public:
+  explicit Chunks(int64_t size) : Rule(Traits().positional()), size_(size) {}
+
+  void emit(const Slab& slab, RowList& out) const override {
+    for (int64_t row = 0; row < slab.rows; ++row) {
+      if (const int64_t p = slab.position(row); p >= 0) {
+        const int64_t begin = p - p % size_;
+        out.add(slab.clip(begin, begin + size_));
+      }
+      out.end_row();
+    }
+  }
+
+  std::string repr() const override { return concat("chunks(", size_, ")"); }
+
+ private:
+  int64_t size_;
+};
+
+}  // namespace
+
+Mask chunks(int64_t size) {
+  check_at_least("chunks", "size", size, 1);
+  return make_mask<Chunks>(size);
+}
+
+}  // namespace maskfuse

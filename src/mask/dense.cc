@@ -1,0 +1,70 @@
+// Masks given as arrays. They are scanned into spans, so they skip work like any other.
+#include "mask/dense.h"
+#include "core/text.h"
+#include "mask/arguments.h"
+
+namespace maskfuse {
+namespace {
+
+class Dense final : public Rule {
+ public:
+  Dense(const Extents& shape, ScannedArray array, std::string text)
+      : Rule(dense_traits(shape, array)), array_(std::move(array)), text_(std::move(text)) {}
+
+  void emit(const Slab& slab, RowList& out) const override {
+    const int64_t distinct = traits().by_query ? slab.rows : 1;
+    for (int64_t row = 0; row < distinct; ++row) {
+      const int64_t index = array_.row_index(slab, slab.first + row);
+      if (array_.shape[3] != 1) {
+        array_.table.emit_row(index, slab, out);
+        continue;
+      }
+      if (array_.table.contains(index, 0)) out.add({0, slab.keys});
+      out.end_row();
+    }
+    out.repeat_row(slab.rows - distinct);
+  }
+
+  std::string repr() const override { return text_; }
+
+ private:
+  static Traits dense_traits(const Extents& shape, const ScannedArray& array) {
+    Traits traits = array.traits(shape);
+    traits.by_query = array.shape[2] != 1;
+    if (shape[2] != 1) traits.queries = shape[2];
+    if (shape[3] != 1) traits.keys = shape[3];
+    return traits;
+  }
+
+  ScannedArray array_;
+  std::string text_;
+};
+
+Mask from_array(std::string_view call, const ConstView& array, Encoding encoding) {
+  ConstView axes = mask_axes(call, "array", array);
+  const Extents shape = axes.shape;
+  for (int axis = 0; axis < kMaxRank; ++axis) {
+    if (axes.strides[axis] == 0 && !axes.empty()) axes.shape[axis] = 1;  // Expanded: scan it once.
+  }
+  return dense_mask(shape, {axes.shape, scan(call, axes, encoding, axes.shape[2] == 1)},
+                    std::string(call) + "(" + array_text(array) + ")");
+}
+
+}  // namespace
+
+Mask dense_mask(const Extents& shape, ScannedArray array, std::string text) {
+  return make_mask<Dense>(shape, std::move(array), std::move(text));
+}
+
+Mask from_dense(const ConstView& array) {
+  return from_array("from_dense", array, Encoding::kZeroOrOne);
+}
+
+Mask from_additive(const ConstView& array) {
+  if (array.dtype == DType::kBool) {
+    fail<TypeError>("from_additive: array has dtype bool; use from_dense for it");
+  }
+  return from_array("from_additive", array, Encoding::kAdditive);
+}
+
+}  // namespace maskfuse

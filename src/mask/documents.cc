@@ -1,0 +1,138 @@
+// Packed rows, in which each token sees only its own document.
+#include <numeric>
+
+#include "core/text.h"
+#include "mask/arguments.h"
+#include "mask/table.h"
+
+namespace maskfuse {
+namespace {
+
+/// Consecutive tokens of one document. A document given by ids may have several.
+struct Stretch {
+  int32_t begin;
+  int32_t end;
+  int64_t document;
+};
+using Packing = std::vector<Stretch>;  // In order of position.
+
+class Documents final : public Rule {
+ public:
+  Documents(std::vector<Packing> packings, std::optional<int64_t> keys, std::string text)
+      : Rule(document_traits(std::ssize(packings), keys)),
+        packings_(std::move(packings)),
+        text_(std::move(text)) {
+    for (Packing& packing : packings_) tabulate(packing);
+  }
+
+  void emit(const Slab& slab, RowList& out) const override {
+    const Packing& packing = slab.own(packings_);
+    if (!packing.empty() && packing.back().end > slab.keys) {
+      fail("documents: the lengths of a row add up to ", packing.back().end,
+           ", longer than the key length ", slab.keys, "; they must add up to at most that");
+    }
+    auto stretch = std::ranges::upper_bound(packing, slab.position(0), {}, &Stretch::end);
+    for (int64_t row = 0; row < slab.rows; ++row) {
+      const int64_t p = slab.position(row);
+      if (stretch != packing.end() && p >= stretch->end) ++stretch;
+      if (stretch == packing.end() || p < stretch->begin) {
+        out.end_row();
+      } else if (row > 0 && p > stretch->begin) {
+        out.repeat_row();
+      } else {
+        table_.emit_row(stretch->document, slab, out);
+      }
+    }
+  }
+
+  std::string repr() const override { return text_; }
+
+ private:
+  static Traits document_traits(int64_t samples, std::optional<int64_t> keys) {
+    Traits traits = Traits().positional().per_sample(samples);
+    traits.keys = keys;
+    return traits;
+  }
+
+  /// Gives each document a row of the table, and renames the document to that row.
+  void tabulate(Packing& packing) {
+    std::ranges::stable_sort(packing, {}, &Stretch::document);
+    for (size_t i = 0; i < packing.size(); ++i) {
+      const bool last = i + 1 == packing.size() || packing[i + 1].document != packing[i].document;
+      table_.rows.add({packing[i].begin, packing[i].end});
+      packing[i].document = table_.rows.size();
+      if (last) table_.rows.end_scattered_row(table_.pool);
+    }
+    std::ranges::sort(packing, {}, &Stretch::begin);
+  }
+
+  std::vector<Packing> packings_;
+  Table table_;
+  std::string text_;
+};
+
+/// `document_of(row, j)` names token j's document, or is negative.
+template <class DocumentOf>
+Mask from_tokens(std::string_view name, const ConstView& array, const DocumentOf& document_of) {
+  std::vector<Packing> packings;
+  for (const auto& row : integer_rows("documents", name, array)) {
+    Packing& packing = packings.emplace_back();
+    for (int32_t j = 0; j < std::ssize(row); ++j) {
+      const int64_t document = document_of(row, j);
+      if (document < 0) continue;
+      if (packing.empty() || packing.back().end != j || packing.back().document != document) {
+        packing.push_back({j, j, document});
+      }
+      ++packing.back().end;
+    }
+  }
+  return make_mask<Documents>(std::move(packings), array.shape[array.rank - 1],
+                              concat("documents(", name, "=", array_text(array), ")"));
+}
+
+}  // namespace
+
+Mask documents(const ConstView& ids) {
+  return from_tokens("ids", ids, [](const auto& row, int32_t j) { return row[j]; });
+}
+
+Mask documents_from_position_ids(const ConstView& position_ids) {
+  int64_t start = 0;
+  return from_tokens("position_ids", position_ids, [&](const auto& row, int32_t j) -> int64_t {
+    if (row[j] < 0) return -1;
+    if (j == 0 || row[j] - 1 != row[j - 1]) start = j;
+    return start;
+  });
+}
+
+Mask documents_from_lengths(const std::vector<std::vector<int64_t>>& lengths) {
+  std::vector<Packing> packings;
+  std::string text;
+  for (const auto& row : lengths) {
+    check_lengths("documents", "lengths", row);
+    check_length("documents", "the sum of lengths", std::reduce(row.begin(), row.end()));
+    Packing& packing = packings.emplace_back();
+    int32_t at = 0;
+    for (const int64_t length : row) {
+      if (length > 0) packing.push_back({at, at + static_cast<int32_t>(length), at});
+      at += static_cast<int32_t>(length);
+    }
+    text += (text.empty() ? "" : ", ") + list_text(row);
+  }
+  if (lengths.size() != 1) text = "[" + text + "]";
+  return make_mask<Documents>(std::move(packings), std::nullopt, "documents(lengths=" + text + ")");
+}
+
+Mask documents_from_cu_seqlens(const std::vector<std::vector<int64_t>>& cu_seqlens) {
+  std::vector<std::vector<int64_t>> lengths;
+  for (const auto& row : cu_seqlens) {
+    if (row.empty() || row.front() != 0 || !std::ranges::is_sorted(row)) {
+      fail("documents: cu_seqlens is ", list_text(row), "; it must start at 0 and never decrease");
+    }
+    std::adjacent_difference(row.begin() + 1, row.end(),
+                             std::back_inserter(lengths.emplace_back()));
+  }
+  return documents_from_lengths(lengths);
+}
+
+}  // namespace maskfuse

@@ -1,0 +1,40 @@
+#include "core/text.h"
+#include "mask/rule.h"
+
+namespace maskfuse {
+namespace {
+
+class PerHead final : public Rule {
+ public:
+  explicit PerHead(std::vector<Mask> masks) : Rule(traits_over(masks)), masks_(std::move(masks)) {}
+
+  void emit(const Slab& slab, RowList& out) const override {
+    masks_[masks_.size() == 1 ? 0 : slab.head].rule().emit(slab, out);
+  }
+
+  std::string repr() const override {
+    std::string text;
+    for (const Mask& mask : masks_) text += (text.empty() ? "" : ", ") + mask.repr();
+    return "per_head([" + text + "])";
+  }
+
+ private:
+  static Traits traits_over(const std::vector<Mask>& masks) {
+    Traits traits;
+    traits.heads = std::ssize(masks);
+    traits.by_head = masks.size() > 1;
+    for (const Mask& mask : masks) traits.include("per_head", mask.rule().traits());
+    return traits;
+  }
+
+  std::vector<Mask> masks_;
+};
+
+}  // namespace
+
+Mask per_head(std::vector<Mask> masks) {
+  if (masks.empty()) fail("per_head: masks is empty; give one mask for each query head");
+  return make_mask<PerHead>(std::move(masks));
+}
+
+}  // namespace maskfuse

@@ -1,0 +1,33 @@
+#include "core/text.h"
+#include "mask/arguments.h"
+#include "mask/rule.h"
+
+namespace maskfuse {
+namespace {
+
+class Prefix final : public Rule {
+ public:
+  explicit Prefix(PerSample lengths)
+      : Rule(Traits().per_sample(std::ssize(lengths))), lengths_(std::move(lengths)) {}
+
+  // A prefix may be longer than the keys: four sink tokens are a rule from the first step on.
+  void emit(const Slab& slab, RowList& out) const override {
+    out.add(slab.clip(0, slab.own(lengths_)));
+    out.end_row();
+    out.repeat_row(slab.rows - 1);
+  }
+
+  std::string repr() const override { return concat("prefix(", list_text(lengths_), ")"); }
+
+ private:
+  PerSample lengths_;
+};
+
+}  // namespace
+
+Mask prefix(PerSample lengths) {
+  check_lengths("prefix", "lengths", lengths);
+  return make_mask<Prefix>(std::move(lengths));
+}
+
+}  // namespace maskfuse

@@ -1,0 +1,148 @@
+// Reading a mask back from its plan: as an array, a coarse picture or a count.
+#include <bit>
+
+#include "core/checks.h"
+#include "core/elements.h"
+#include "mask/arguments.h"
+#include "plan/plan.h"
+
+namespace maskfuse {
+namespace {
+
+std::span<const Span> spans_of(const PlanView& plan, Row row) {
+  return {plan.spans + row.first, row.count};
+}
+
+/// The visible keys of `span` among begin … end − 1.
+int64_t count_keys(const PlanView& plan, const Span& span, int64_t begin, int64_t end) {
+  const Span part{static_cast<int32_t>(std::max<int64_t>(begin, span.begin)),
+                  static_cast<int32_t>(std::min<int64_t>(end, span.end)), span.origin};
+  if (part.solid()) return part.end - part.begin;
+  int64_t count = 0;
+  for (int32_t w = part.first_word(); w < part.end_word(); ++w) {
+    count += std::popcount(part.word(plan.pool, w));
+  }
+  return count;
+}
+
+/// Counts the visible pairs in each cell of a strip of rows. Cells that a solid span covers whole
+/// are tallied by their ends, so a row costs its spans and not its width.
+class StripCounts {
+ public:
+  StripCounts(int64_t cells, int64_t cell_keys)
+      : cell_keys_(cell_keys), pairs_(cells), covering_change_(cells) {}
+
+  void add(const PlanView& plan, const Span& span) {
+    const int64_t first = span.begin / cell_keys_;
+    const int64_t last = (span.end - 1) / cell_keys_;
+    for (int64_t cell = first; cell <= last; ++cell) {
+      pairs_[cell] += count_keys(plan, span, cell * cell_keys_, (cell + 1) * cell_keys_);
+      if (span.solid() && cell + 1 < last) {
+        ++covering_change_[cell + 1];
+        --covering_change_[last];
+        cell = last - 1;
+      }
+    }
+  }
+
+  std::vector<int64_t> totals() && {
+    int64_t covering = 0;
+    for (size_t cell = 0; cell < pairs_.size(); ++cell) {
+      covering += covering_change_[cell];
+      pairs_[cell] += covering * cell_keys_;
+    }
+    return std::move(pairs_);
+  }
+
+ private:
+  int64_t cell_keys_;
+  std::vector<int64_t> pairs_;
+  std::vector<int64_t> covering_change_;
+};
+
+}  // namespace
+
+void Mask::dense(const View& out) const {
+  Argument("mask.dense", "out", out)
+      .has_rank(4, 4, "[B, H, Lq, Lk]")
+      .has_dtype(DType::kBool)
+      .is_on(Device())
+      .is_writable();
+  const auto [batch, heads, queries, keys] = out.shape;
+  const auto planned = Plan::of("mask.dense", *this, {batch, heads, queries, keys});
+  if (out.empty()) return;
+  const PlanView plan = planned->view();
+  const int64_t stride = out.strides[3];
+  fill_zero(out);
+  for (int64_t slice = 0; slice < batch * heads; ++slice) {
+    for (int64_t i = 0; i < queries; ++i) {
+      auto* row = static_cast<uint8_t*>(out.at(slice / heads, slice % heads, i));
+      for (const Span& span : spans_of(plan, plan.row(slice / heads, slice % heads, i))) {
+        for_each_interval(span, plan.pool, [row, stride](int64_t begin, int64_t end) {
+          for (int64_t j = begin; j < end; ++j) row[j * stride] = 1;
+        });
+      }
+    }
+  }
+}
+
+void Mask::density(const MaskShape& shape, int64_t cell_queries, int64_t cell_keys,
+                   const View& out) const {
+  constexpr std::string_view kCall = "mask.density";
+  for (const int64_t size : {cell_queries, cell_keys}) {
+    check_at_least(kCall, "a cell's size", size, 1);
+    check_length(kCall, "a cell's size", size);
+  }
+  const auto planned = Plan::of(kCall, *this, shape);
+  const int64_t strips = ceil_div(shape.queries, cell_queries);
+  const int64_t cells = ceil_div(shape.keys, cell_keys);
+  Argument(kCall, "out", out)
+      .has_shape({shape.batch, shape.heads, strips, cells}, "[B, H, query cells, key cells]")
+      .is_floating()
+      .is_on(Device())
+      .is_writable();
+  if (out.empty()) return;
+  const PlanView plan = planned->view();
+  for (int64_t task = 0; task < shape.batch * shape.heads * strips; ++task) {
+    const int64_t b = task / strips / shape.heads;
+    const int64_t h = task / strips % shape.heads;
+    const int64_t first = task % strips * cell_queries;
+    const int64_t rows = std::min(cell_queries, shape.queries - first);
+    StripCounts counts(cells, cell_keys);
+    for (int64_t i = first; i < first + rows; ++i) {
+      for (const Span& span : spans_of(plan, plan.row(b, h, i))) counts.add(plan, span);
+    }
+    const std::vector<int64_t> pairs = std::move(counts).totals();
+    for (int64_t cell = 0; cell < cells; ++cell) {
+      const int64_t area = rows * std::min(cell_keys, shape.keys - cell * cell_keys);
+      put(static_cast<double>(pairs[cell]) / static_cast<double>(area), out, b, h, task % strips,
+          cell);
+    }
+  }
+}
+
+int64_t Mask::count(const MaskShape& shape) const {
+  const auto planned = Plan::of("mask.count", *this, shape);
+  if (planned->rows().empty()) return 0;
+  const PlanView plan = planned->view();
+  int64_t pairs = 0;
+  for (const Row row : planned->rows()) {
+    for (const Span& span : spans_of(plan, row)) pairs += count_keys(plan, span, 0, shape.keys);
+  }
+  // Each planned row stands for all the rows along the axes that the mask ignores.
+  const int64_t slices = planned->shape().batch * planned->shape().heads;
+  for (const int64_t copies :
+       {shape.batch / planned->shape().batch, shape.heads / planned->shape().heads,
+        shape.queries / (std::ssize(planned->rows()) / slices)}) {
+    if (__builtin_mul_overflow(pairs, copies, &pairs)) {
+      throw Error("mask.count: the number of visible pairs does not fit in 64 bits");
+    }
+  }
+  return pairs;
+}
+
+int64_t Mask::plan(const MaskShape& shape) const {
+  return Plan::of("mask.plan", *this, shape)->bytes();
+}
+
+}  // namespace maskfuse

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/memo.h"
+#include "mask/row_list.h"
+#include "maskfuse/mask.h"
+#include "plan/plan_view.h"
+
+namespace maskfuse {
+
+/// A mask worked out for one shape: the spans of each row. Forward and backward, and every back
+/// end, share it.
+class Plan {
+ public:
+  /// The mask's remembered plan for this shape, or a new one. Refuses a shape that does not fit.
+  static std::shared_ptr<const Plan> of(std::string_view call, const Mask& mask,
+                                        const MaskShape& shape);
+
+  /// The shape that was planned: batch and heads are 1 where the mask does not vary along them.
+  const MaskShape& shape() const { return shape_; }
+
+  PlanView view() const;
+  std::span<const Row> rows() const { return rows_.rows(); }
+  std::span<const Span> spans() const { return rows_.spans(); }
+  std::span<const Word> pool() const { return pool_; }
+  int64_t bytes() const { return rows_.bytes() + static_cast<int64_t>(pool().size_bytes()); }
+
+  /// Where back ends keep what they derive from the plan, such as its copy on a device.
+  const Memo& derived() const { return *derived_; }
+
+ private:
+  Plan(const Rule& rule, const MaskShape& shape);
+
+  MaskShape shape_;
+  int64_t rows_per_head_;
+  RowList rows_;
+  std::vector<Word> pool_;
+  std::unique_ptr<Memo> derived_ = std::make_unique<Memo>();
+};
+
+/// The offset in p = i + offset for each sample, or one for all, as options that read p need it.
+PerSample query_offsets(std::string_view call, const Mask& mask, const MaskShape& shape);
+
+}  // namespace maskfuse

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/dropout.h"
+#include "maskfuse/attention.h"
+#include "plan/plan.h"
+
+namespace maskfuse {
+
+/// A call that has been validated and planned: what a back end receives.
+struct Problem {
+  ConstView q;
+  ConstView k;
+  ConstView v;  ///< For `attention_weights`, k with no channels.
+
+  int64_t batch = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int64_t head_size = 0;
+  int64_t value_size = 0;
+
+  double scale = 1.0;
+  std::optional<double> softcap;
+  std::optional<ConstView> bias;  ///< Four axes, with stride 0 on those that broadcast.
+  std::optional<ConstView> sinks;
+  std::optional<ConstView> alibi;
+  PerSample offsets;  ///< Of p from i. Set only with alibi.
+  Dropout dropout;
+
+  std::shared_ptr<const Plan> plan;
+  int threads = 1;
+
+  /// Query heads for each K/V head.
+  int64_t group() const { return heads / kv_heads; }
+  int64_t offset(int64_t sample) const { return offsets[offsets.size() == 1 ? 0 : sample]; }
+};
+
+}  // namespace maskfuse
