@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.24)
+project(maskfuse VERSION 0.1.0 LANGUAGES CXX)
+
+option(MASKFUSE_PYTHON "Build the Python module" OFF)
+option(MASKFUSE_TESTS "Build the C++ tests" OFF)
+set(MASKFUSE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(MASKFUSE_SANITIZE)
+  add_compile_options(-fsanitize=${MASKFUSE_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${MASKFUSE_SANITIZE})
+endif()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+include(cmake/highway.cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS
+  src/core/*.cc src/mask/*.cc src/plan/*.cc src/reference/*.cc src/cpu/*.cc src/api/*.cc)
+add_library(maskfuse STATIC ${sources})
+add_library(maskfuse::maskfuse ALIAS maskfuse)
+target_compile_features(maskfuse PUBLIC cxx_std_20)
+target_include_directories(maskfuse
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  PRIVATE src)
+target_link_libraries(maskfuse PRIVATE OpenMP::OpenMP_CXX hwy::hwy)
+# Kernels say where they want a fused multiply-add. One that the compiler added would make the bits
+# depend on which copy of a loop ran.
+target_compile_options(maskfuse PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -Wno-restrict -ffp-contract=off>)
+set_target_properties(maskfuse PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+if(MASKFUSE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(MASKFUSE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

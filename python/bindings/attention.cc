@@ -1,0 +1,68 @@
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "options.h"
+
+namespace maskfuse::python {
+namespace {
+
+void forward(const Input& q, const Input& k, const Input& v, const Mask& mask,
+             const OptionValues& options, const Output& out, const std::optional<Output>& lse) {
+  constexpr std::string_view kCall = "attention";
+  const std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k),
+                             view_of(kCall, "v", v)};
+  attention(inputs[0], inputs[1], inputs[2], mask, view_of(kCall, "out", out),
+            options_of(kCall, options), view_of(kCall, "lse", lse));
+}
+
+using UpstreamArrays = std::tuple<Input, Input, Input, std::optional<Input>>;
+using GradientArrays =
+    std::tuple<Output, Output, Output, std::optional<Output>, std::optional<Output>>;
+
+void backward(const Input& q, const Input& k, const Input& v, const Mask& mask,
+              const OptionValues& options, const UpstreamArrays& upstream,
+              const GradientArrays& gradients) {
+  constexpr std::string_view kCall = "attention_backward";
+  const auto& [out, lse, d_out, d_lse] = upstream;
+  const auto& [d_q, d_k, d_v, d_bias, d_sinks] = gradients;
+  attention_backward(
+      view_of(kCall, "q", q), view_of(kCall, "k", k), view_of(kCall, "v", v), mask,
+      {view_of(kCall, "out", out), view_of(kCall, "lse", lse), view_of(kCall, "d_out", d_out),
+       view_of(kCall, "d_lse", d_lse)},
+      {view_of(kCall, "d_q", d_q), view_of(kCall, "d_k", d_k), view_of(kCall, "d_v", d_v),
+       view_of(kCall, "d_bias", d_bias), view_of(kCall, "d_sinks", d_sinks)},
+      options_of(kCall, options));
+}
+
+void weights(const Input& q, const Input& k, const Mask& mask, const OptionValues& options,
+             const Output& out) {
+  constexpr std::string_view kCall = "attention_weights";
+  const std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k)};
+  attention_weights(inputs[0], inputs[1], mask, view_of(kCall, "weights", out),
+                    options_of(kCall, options));
+}
+
+void merge_parts(const std::vector<Input>& outs, const std::vector<Input>& lses, const Output& out,
+                 const Output& lse) {
+  const auto views = [](std::string_view name, const std::vector<Input>& arrays) {
+    std::vector<ConstView> result;
+    result.reserve(arrays.size());
+    for (const Input& array : arrays) result.push_back(view_of("merge", name, array));
+    return result;
+  };
+  merge(views("outs", outs), views("lses", lses), view_of("merge", "out", out),
+        view_of("merge", "lse", lse));
+}
+
+}  // namespace
+
+void bind_attention(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> release_gil;
+  module.def("attention", &forward, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg(), nb::arg().none(), release_gil);
+  module.def("attention_backward", &backward, release_gil);
+  module.def("attention_weights", &weights, release_gil);
+  module.def("merge", &merge_parts, release_gil);
+}
+
+}  // namespace maskfuse::python

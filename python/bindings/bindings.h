@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace maskfuse::python {
+
+void bind_masks(nanobind::module_& module);
+void bind_attention(nanobind::module_& module);
+
+}  // namespace maskfuse::python

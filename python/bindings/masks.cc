@@ -1,0 +1,127 @@
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "maskfuse/mask.h"
+
+namespace maskfuse::python {
+namespace {
+
+using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+using Sizes = std::array<int64_t, 4>;
+
+MaskShape shape_of(const Sizes& sizes) { return {sizes[0], sizes[1], sizes[2], sizes[3]}; }
+Side side_of(bool left) { return left ? Side::kLeft : Side::kRight; }
+PaddedQueries queries_of(bool empty) {
+  return empty ? PaddedQueries::kEmpty : PaddedQueries::kAttend;
+}
+
+using Slab = nb::ndarray<const bool, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using SlabCallback = std::function<Slab(int64_t, int64_t, int64_t, int64_t, int64_t)>;
+
+Mask from_callback(SlabCallback callback, std::string name, bool by_sample, bool by_head) {
+  auto fill = [callback = std::move(callback)](int64_t b, int64_t h, int64_t p, const View& out) {
+    const Slab slab = callback(b, h, p, out.shape[0], out.shape[1]);
+    if (slab.size() != static_cast<size_t>(out.shape[0] * out.shape[1])) {
+      throw Error("from_function: the function's result has the wrong size");
+    }
+    std::memcpy(out.data, slab.data(), slab.size());
+  };
+  return from_function({std::move(fill), std::move(name), by_sample, by_head});
+}
+
+void bind_mask_class(nb::module_& module) {
+  nb::class_<MaskExtents>(module, "Extents")
+      .def_ro("batch", &MaskExtents::batch)
+      .def_ro("heads", &MaskExtents::heads)
+      .def_ro("queries", &MaskExtents::queries)
+      .def_ro("keys", &MaskExtents::keys)
+      .def_ro("by_sample", &MaskExtents::by_sample)
+      .def_ro("by_head", &MaskExtents::by_head)
+      .def_ro("by_query", &MaskExtents::by_query);
+
+  nb::class_<Mask>(module, "Mask")
+      .def(nb::init<>())
+      .def("__and__", [](const Mask& left, const Mask& right) { return left & right; })
+      .def("__or__", [](const Mask& left, const Mask& right) { return left | right; })
+      .def("__invert__", [](const Mask& mask) { return ~mask; })
+      .def("__repr__", &Mask::repr)
+      .def("at", nb::overload_cast<PerSample>(&Mask::at, nb::const_))
+      .def_prop_ro("extents", &Mask::extents, nb::rv_policy::copy)
+      .def(
+          "dense",
+          [](const Mask& mask, const Output& out) {
+            mask.dense(view_of("mask.dense", "out", out));
+          },
+          ReleaseGil())
+      .def(
+          "density",
+          [](const Mask& mask, const Sizes& sizes, int64_t cell_queries, int64_t cell_keys,
+             const Output& out) {
+            mask.density(shape_of(sizes), cell_queries, cell_keys,
+                         view_of("mask.density", "out", out));
+          },
+          ReleaseGil())
+      .def(
+          "count", [](const Mask& mask, const Sizes& sizes) { return mask.count(shape_of(sizes)); },
+          ReleaseGil())
+      .def(
+          "plan", [](const Mask& mask, const Sizes& sizes) { return mask.plan(shape_of(sizes)); },
+          ReleaseGil());
+}
+
+}  // namespace
+
+void bind_masks(nb::module_& module) {
+  bind_mask_class(module);
+  module.def("subsequent_mask", &subsequent_mask);
+  module.def("causal", &causal);
+  module.def("window", &window);
+  module.def("chunks", &chunks);
+  module.def("prefix", &prefix);
+  module.def("per_head", &per_head);
+  module.def("documents_from_lengths", &documents_from_lengths);
+  module.def("documents_from_cu_seqlens", &documents_from_cu_seqlens);
+  module.def("from_function", &from_callback);
+
+  module.def("padding_mask", [](const Input& tokens, int64_t pad_id) {
+    return padding_mask(view_of("padding_mask", "tokens", tokens), pad_id);
+  });
+  module.def("padding_from_lengths", [](PerSample lengths, bool left, bool queries) {
+    return padding(std::move(lengths), side_of(left), queries_of(queries));
+  });
+  module.def("padding_from_keep", [](const Input& keep, bool left, bool queries) {
+    return padding(view_of("padding", "keep", keep), side_of(left), queries_of(queries));
+  });
+  module.def("query_padding_from_lengths", [](PerSample lengths, bool left) {
+    return query_padding(std::move(lengths), side_of(left));
+  });
+  module.def("query_padding_from_keep",
+             [](const Input& keep) { return query_padding(view_of("padding", "queries", keep)); });
+  module.def("documents",
+             [](const Input& ids) { return documents(view_of("documents", "ids", ids)); });
+  module.def("documents_from_position_ids", [](const Input& positions) {
+    return documents_from_position_ids(view_of("documents", "position_ids", positions));
+  });
+  module.def("tree",
+             [](const Input& parents) { return tree(view_of("tree", "parents", parents)); });
+  module.def("blocks", [](const Input& layout, int64_t size) {
+    return blocks(view_of("blocks", "layout", layout), size);
+  });
+  module.def(
+      "from_dense",
+      [](const Input& array) { return from_dense(view_of("from_dense", "array", array)); },
+      ReleaseGil());
+  module.def(
+      "from_additive",
+      [](const Input& array) { return from_additive(view_of("from_additive", "array", array)); },
+      ReleaseGil());
+}
+
+}  // namespace maskfuse::python

@@ -1,0 +1,34 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "maskfuse/maskfuse.h"
+
+namespace nb = nanobind;
+
+NB_MODULE(_native, module) {
+  // A mask made from a function keeps that function's globals, and so often itself, until exit.
+  nb::set_leak_warnings(false);
+
+  // Other errors derive from std::invalid_argument, which nanobind raises as ValueError.
+  nb::register_exception_translator([](const std::exception_ptr& exception, void*) {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const maskfuse::TypeError& error) {
+      PyErr_SetString(PyExc_TypeError, error.what());
+    }
+  });
+
+  maskfuse::set_interrupt_check([] {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+
+  module.def("set_num_threads", &maskfuse::set_num_threads);
+  module.def("get_num_threads", &maskfuse::get_num_threads);
+  module.def("simd_targets", &maskfuse::simd_targets);
+  module.def("simd_target", &maskfuse::simd_target);
+  module.def("set_simd_target", &maskfuse::set_simd_target);
+  maskfuse::python::bind_masks(module);
+  maskfuse::python::bind_attention(module);
+}

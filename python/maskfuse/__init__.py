@@ -1,0 +1,44 @@
+"""Composable attention masks, and fused attention on only what they leave visible."""
+
+from maskfuse._attention import attention, attention_weights, merge
+from maskfuse._constructors import (
+    blocks,
+    causal,
+    chunks,
+    documents,
+    from_additive,
+    from_dense,
+    from_function,
+    padding,
+    padding_mask,
+    per_head,
+    prefix,
+    subsequent_mask,
+    tree,
+    window,
+)
+from maskfuse._mask import Mask
+from maskfuse._threads import get_num_threads, set_num_threads
+
+__all__ = [
+    "Mask",
+    "attention",
+    "attention_weights",
+    "blocks",
+    "causal",
+    "chunks",
+    "documents",
+    "from_additive",
+    "from_dense",
+    "from_function",
+    "get_num_threads",
+    "merge",
+    "padding",
+    "padding_mask",
+    "per_head",
+    "prefix",
+    "set_num_threads",
+    "subsequent_mask",
+    "tree",
+    "window",
+]

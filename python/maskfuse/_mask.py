@@ -1,0 +1,154 @@
+"""The mask value: its operators, and ways to read it back."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from maskfuse import _native, _recipe
+from maskfuse._arguments import integer, per_sample, readable
+from maskfuse._arrays import exported, is_bool, is_tensor
+from maskfuse._recipe import Recipe
+
+
+class Mask:
+    """An immutable rule that says which keys each query may see. True is visible.
+
+    Build one with `causal`, `padding` and the other constructors, and combine them with `&`, `|`
+    and `~`. Query i stands at position p = i + offset, where offset is Lk − Lq unless `at` sets it.
+    """
+
+    __slots__ = ("__weakref__", "_native", "_recipe")
+    __array_ufunc__ = None  # So that `array & mask` reaches __rand__.
+
+    def __init__(self, recipe: Recipe, native: _native.Mask | None = None) -> None:
+        self._recipe = recipe
+        self._native = _recipe.build(recipe) if native is None else native
+
+    def __and__(self, other: Any) -> "Mask":
+        other = as_mask("mask & array", other)
+        recipe = _recipe.chained("and", self._recipe, other._recipe)
+        return Mask(recipe, self._native & other._native)
+
+    def __or__(self, other: Any) -> "Mask":
+        other = as_mask("mask | array", other)
+        recipe = _recipe.chained("or", self._recipe, other._recipe)
+        return Mask(recipe, self._native | other._native)
+
+    def __rand__(self, other: Any) -> "Mask":
+        return as_mask("array & mask", other) & self
+
+    def __ror__(self, other: Any) -> "Mask":
+        return as_mask("array | mask", other) | self
+
+    def __invert__(self) -> "Mask":
+        recipe = self._recipe[1] if self._recipe[0] == "not" else ("not", self._recipe)
+        return Mask(recipe, ~self._native)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a mask has no truth value; use &, | and ~ in place of and, or and not")
+
+    def __repr__(self) -> str:
+        return repr(self._native)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (_recipe.FORMAT_VERSION, _recipe.storable(self._recipe))
+
+    def __deepcopy__(self, memo: object) -> "Mask":
+        return self
+
+    def at(self, offset: Any) -> "Mask":
+        """Put query i at position i + offset: one offset for all samples, or one for each."""
+        offsets = per_sample("mask.at", "offset", offset)
+        return Mask(("at", self._recipe, offsets), self._native.at(offsets))
+
+    def dense(
+        self, q_len: int, k_len: int, *, batch: int | None = None, heads: int | None = None
+    ) -> NDArray[np.bool_]:
+        """The bool array [B, H, Q, K], with size 1 on a batch or head axis that does not matter.
+
+        Give `batch` or `heads` for a `from_function` mask that reads b or h.
+        """
+        out = np.empty(self._shape("mask.dense", q_len, k_len, batch, heads), np.bool_)
+        self._native.dense(out)
+        return out
+
+    def count(
+        self, q_len: int, k_len: int, *, batch: int | None = None, heads: int | None = None
+    ) -> int:
+        """The number of True entries in `dense(...)`, without building it."""
+        return self._native.count(self._shape("mask.count", q_len, k_len, batch, heads))
+
+    def plan(
+        self, q_len: int, k_len: int, *, batch: int | None = None, heads: int | None = None
+    ) -> int:
+        """Plan ahead of the first attention call of this shape. Gives the plan's size in bytes."""
+        return self._native.plan(self._shape("mask.plan", q_len, k_len, batch, heads))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """The textbook array [B, Q, K] of a mask that knows its lengths; [B, H, Q, K] per head."""
+        extents = self._native.extents
+        if extents.keys is None:
+            raise ValueError(f"{self!r} fits many lengths; use mask.dense(q_len, k_len)")
+        q_len = extents.queries
+        if q_len is None:
+            q_len = extents.keys if extents.by_query else 1
+        dense = self.dense(q_len, extents.keys)
+        return np.asarray(dense if extents.heads > 1 else dense[:, 0], dtype)
+
+    def _shape(
+        self, call: str, q_len: int, k_len: int, batch: int | None, heads: int | None
+    ) -> tuple[int, int, int, int]:
+        extents = self._native.extents
+        sizes = {
+            "batch": extents.batch if batch is None else batch,
+            "heads": extents.heads if heads is None else heads,
+            "q_len": q_len,
+            "k_len": k_len,
+        }
+        for name, size in sizes.items():
+            if integer(call, name, size) < 0:
+                raise ValueError(f"{call}: {name} is {size}; it must not be negative")
+        batch, heads, q_len, k_len = map(int, sizes.values())
+        return batch, heads, q_len, k_len
+
+
+def restore(version: int, recipe: Recipe) -> Mask:
+    """Unpickles a mask. Stored masks name this function, so it must keep its name and module."""
+    if version != _recipe.FORMAT_VERSION:
+        raise ValueError(
+            f"this mask was pickled in format {version!r}, and this maskfuse reads format "
+            f"{_recipe.FORMAT_VERSION}; upgrade maskfuse"
+        )
+    try:
+        return Mask(recipe)
+    except (TypeError, ValueError, IndexError) as error:
+        raise ValueError(f"the pickled mask is damaged: {error}") from error
+
+
+def scanned(call: str, array: Any) -> Mask:
+    """The mask that the native constructor named `call` reads from a dense array."""
+    array = readable(call, "array", array)
+    native = getattr(_native, call)(exported(array))
+    return Mask(("scanned", _recipe.Scanned(native, array.shape)), native)
+
+
+def as_mask(call: str, mask: Any) -> Mask:
+    """A mask itself, or the mask of a boolean array whose meaning is beyond doubt."""
+    if isinstance(mask, Mask):
+        return mask
+    if not (isinstance(mask, np.ndarray) or is_tensor(mask)):
+        raise TypeError(
+            f"{call}: mask is a {type(mask).__name__}; it must be a maskfuse mask or a boolean array"
+        )
+    if not is_bool(mask):
+        raise TypeError(
+            f"{call}: mask has dtype {mask.dtype}, which is ambiguous. Use from_dense(mask) if 1 "
+            "means visible, from_additive(mask) if 0 does, or bias= to add it to the scores"
+        )
+    if mask.ndim not in (3, 4):
+        raise ValueError(
+            f"{call}: mask has shape {list(mask.shape)}, which is ambiguous. Use padding(keep=mask) "
+            "for [B, K] or from_dense(mask) for [Q, K]; [B, Q, K] and [B, H, Q, K] pass as they are"
+        )
+    return scanned("from_dense", mask)
