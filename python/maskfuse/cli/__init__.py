@@ -12,8 +12,9 @@ from types import ModuleType
 from typing import NoReturn
 
 from maskfuse._extras import MissingExtraError
+from maskfuse.cli import bench
 
-_SUBCOMMANDS: tuple[ModuleType, ...] = ()
+_SUBCOMMANDS: tuple[ModuleType, ...] = (bench,)
 
 # Status 1 is left to the subcommands, for "it ran, and found a fault".
 _COULD_NOT_RUN = 2

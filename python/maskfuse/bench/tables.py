@@ -1,0 +1,62 @@
+"""The suites that run the fixed CPU table."""
+
+from dataclasses import replace
+from functools import partial
+
+from maskfuse._extras import require
+from maskfuse.bench import peers
+from maskfuse.bench.measure import attention_row, mask_row
+from maskfuse.bench.memory import memory_row
+from maskfuse.bench.problem import DROPOUT, installed, needs_torch
+from maskfuse.bench.suite import Settings, Suite
+from maskfuse.bench.workloads import CPU_TABLE, Workload
+
+
+def forward(settings: Settings) -> Suite:
+    return attention_suite("Forward", _table(settings), peers.choose(settings.peers), settings)
+
+
+def backward(settings: Settings) -> Suite:
+    names = _training_peers(settings)
+    return attention_suite("Forward + backward", _training_table(settings), names, settings)
+
+
+def dropout(settings: Settings) -> Suite:
+    workloads = [replace(w, option="dropout") for w in _training_table(settings)]
+    title = f"Forward + backward with dropout {DROPOUT}"
+    return attention_suite(title, workloads, _training_peers(settings), settings)
+
+
+def masks(settings: Settings) -> Suite:
+    names = [name for name in peers.choose(settings.peers) if name != "ort"]
+    masked = [w for w in _table(settings) if w.mask != "none"]
+    rows = {w.name: partial(mask_row, w, names, settings.seconds) for w in masked}
+    return Suite("Building and planning the mask", names, rows, rate=None)
+
+
+def memory(settings: Settings) -> Suite:
+    names = _training_peers(settings)
+    rows = {w.name: partial(memory_row, w, names) for w in _training_table(settings)}
+    title = "Peak memory of forward + backward, with the mask and results, beyond the inputs"
+    return Suite(title, names, rows, unit="MiB", rate=None)
+
+
+def attention_suite(
+    title: str, workloads: list[Workload], peer_names: list[str], settings: Settings
+) -> Suite:
+    rows = {w.name: partial(attention_row, w, peer_names, settings.seconds) for w in workloads}
+    return Suite(title, peer_names, rows)
+
+
+def _table(settings: Settings) -> list[Workload]:
+    return [w for w in settings.pick(CPU_TABLE) if installed("torch") or not needs_torch(w)]
+
+
+def _training_table(settings: Settings) -> list[Workload]:
+    return [replace(w, backward=True) for w in _table(settings) if w.name != "decode"]
+
+
+def _training_peers(settings: Settings) -> list[str]:
+    """Neither FlexAttention nor ONNX Runtime has a backward on a CPU."""
+    require("torch", "bench")
+    return [name for name in peers.choose(settings.peers) if name not in ("flex", "ort")]
