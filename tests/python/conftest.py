@@ -1,0 +1,68 @@
+import pytest
+import torch
+
+import maskfuse as mf
+from maskfuse import _native, _threads
+from problems import random_problem
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--seeds", default="0:70", help="FIRST:END, the seeds of the random attention problems"
+    )
+
+
+def back_ends():
+    """Each SIMD target that this machine runs, and CUDA if the build and the machine have it."""
+    if torch.cuda.is_available():
+        x = torch.zeros(1, 1, 1, 64, device="cuda")
+        try:
+            mf.attention(x, x, x)
+        except TypeError as error:
+            if "has no CUDA" not in str(error):
+                raise
+        else:
+            return [*_native.simd_targets(), "cuda"]
+    return _native.simd_targets()
+
+
+def pytest_generate_tests(metafunc):
+    if "problem" in metafunc.fixturenames:
+        seeds = range(*map(int, metafunc.config.getoption("seeds").split(":")))
+        metafunc.parametrize("problem", seeds, indirect=True, scope="module", ids="seed{}".format)
+
+
+@pytest.fixture(scope="module")
+def problem(request):
+    return random_problem(request.param)
+
+
+@pytest.fixture(params=back_ends())
+def device(request):
+    """Runs the test on every back end, and gives the device that its tensors belong on."""
+    if request.param == "cuda":
+        yield "cuda"
+        return
+    before = _native.simd_target()
+    _native.set_simd_target(request.param)
+    yield "cpu"
+    _native.set_simd_target(before)
+
+
+@pytest.fixture
+def set_threads(monkeypatch):
+    """`set_num_threads`, undone after the test."""
+    monkeypatch.setattr(_threads, "_chosen", _threads._chosen)
+    before = _native.get_num_threads()
+    yield mf.set_num_threads
+    _native.set_num_threads(before)
+
+
+@pytest.fixture
+def deterministic(device):
+    """A GPU's backward pass repeats its bits only on request."""
+    if device == "cuda":
+        torch.use_deterministic_algorithms(True)
+    yield
+    if device == "cuda":
+        torch.use_deterministic_algorithms(False)

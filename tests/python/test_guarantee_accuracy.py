@@ -1,0 +1,87 @@
+"""Against float64, the error is at most twice PyTorch's plus rounding, at any score magnitude."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+import maskfuse as mf
+from oracle import Judge
+from problems import DTYPES, sized_problem
+from random_masks import call
+
+PREFILL, DECODE = (2, 2, 150, 150), (2, 4, 1, 1500)
+
+
+@pytest.fixture(scope="module")
+def judge_on(problem):
+    return cache(lambda device: Judge(problem, device))
+
+
+def test_results_and_gradients(problem, judge_on, device):
+    judge_on(device).check(problem.run(device))
+
+
+def test_weights(problem, judge_on):
+    weights = mf.attention_weights(problem.q, problem.k, problem.mask, **problem.options)
+    assert weights.dtype == problem.q.dtype
+    assert not weights[~problem.visible].any()
+    judge_on("cpu").check({"weights": weights})
+
+
+def causal_problem(dtype, shape, **fields):
+    return sized_problem(
+        np.random.default_rng(0), dtype, shape, expression=call("causal"), **fields
+    )
+
+
+@pytest.mark.parametrize("size", [1, 3, 8, 15, 17, 31, 33, 48, 63, 65, 127, 200, 256, 511, 512])
+@pytest.mark.parametrize("shape", [(1, 2, 70, 70), (1, 2, 1, 300)], ids=["prefill", "decode"])
+def test_head_sizes(shape, size, device):
+    problem = causal_problem(DTYPES[size % 3], shape, head_size=size, value_size=513 - size)
+    Judge(problem, device).check(problem.run(device))
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
+@pytest.mark.parametrize("shift", [-(2**15), 2**9, 2**15])
+@pytest.mark.parametrize("shape", [PREFILL, DECODE], ids=["prefill", "decode"])
+def test_large_scores_that_lie_close_together(shape, shift, dtype, device):
+    """These scores are exact in float32, so only the kernel's own arithmetic can blur them."""
+    problem = causal_problem(dtype, shape)
+    q, k = ((4 * x).round() / 4 for x in (problem.q, problem.k))
+    q[..., 0], k[..., 0] = shift / 32, 256
+    problem = replace(problem, q=q, k=k)
+    Judge(problem, device).check(problem.run(device))
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
+@pytest.mark.parametrize("gain", [1e-3, 4, 12, 1000])
+def test_scores_that_lie_far_apart(gain, dtype, device):
+    problem = causal_problem(dtype, (2, 4, 150, 150))
+    problem = replace(problem, q=gain * problem.q, k=gain * problem.k)
+    Judge(problem, device).check(problem.run(device))
+
+
+@pytest.mark.parametrize("shape", [PREFILL, DECODE], ids=["prefill", "decode"])
+@pytest.mark.parametrize("score", [-3e38, -1e30, 1e30, 3e38])
+def test_scores_near_the_largest_float(score, shape, device):
+    problem = causal_problem(torch.float32, shape, head_size=1, value_size=8)
+    problem = replace(problem, q=torch.full_like(problem.q, score), k=torch.ones_like(problem.k))
+    Judge(problem, device).check(problem.run(device, backward=False))
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, torch.finfo(torch.float32).min])
+def test_a_finite_bias_never_hides(fill, device):
+    problem = causal_problem(torch.float32, PREFILL, options={"bias": torch.tensor([fill])})
+    problem = replace(problem, q=torch.zeros_like(problem.q))
+    Judge(problem, device).check(problem.run(device, backward=False))
+
+
+def test_the_judge_refuses_one_leaked_key():
+    problem = causal_problem(torch.bfloat16, PREFILL)
+    judge = Judge(problem)
+    for name, value in replace(problem, expression=call("window", 150, 1)).run("cpu").items():
+        with pytest.raises(AssertionError, match="over the bound"):
+            judge.check({name: value})

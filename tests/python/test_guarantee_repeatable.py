@@ -1,0 +1,63 @@
+"""The bits do not depend on the run, the thread count or the other samples in the batch."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from problems import assert_same_bits, sized_problem
+from random_masks import call
+
+pytestmark = pytest.mark.usefixtures("deterministic")
+
+
+def assert_same_on(thread_counts, problem, device, set_threads):
+    runs = []
+    for threads in thread_counts:
+        set_threads(threads)
+        runs.append(problem.run(device))
+        for name, value in runs[-1].items():
+            assert_same_bits(value, runs[0][name], f"{name} on {threads} threads, {problem}")
+
+
+def test_any_run_on_any_number_of_threads(problem, device, set_threads):
+    assert_same_on((1, 2, 5), problem, device, set_threads)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("q_len", "k_len", "expression", "options"),
+    [
+        (900, 900, call("causal"), {}),
+        (1500, 1500, call("|", call("window", 90), call("prefix", [4])), {}),
+        (300, 700, None, {"bias": torch.zeros(700), "sinks": torch.ones(1)}),
+        (1, 20_000, None, {}),
+        (4, 9000, call("padding", [7001], side="left"), {"sinks": torch.ones(1)}),
+    ],
+    ids=["causal", "window", "bias", "decode", "drafts"],
+)
+def test_one_head_of_one_sample(q_len, k_len, expression, options, dtype, device, set_threads):
+    """With fewer heads than threads, the threads must share one head's rows or keys."""
+    rng, shape = np.random.default_rng(0), (1, 1, q_len, k_len)
+    problem = sized_problem(rng, dtype, shape, head_size=32, expression=expression, options=options)
+    assert_same_on((1, 2, 2, 16), problem, device, set_threads)
+
+
+def test_a_sample_alone_and_in_its_batch(problem, device):
+    # Dropout tells samples apart by their index, so only the first keeps its weights when alone.
+    b = 0 if "dropout" in problem.options else problem.shape[0] - 1
+    together, alone = problem.run(device), problem.sample(b).run(device)
+    for name in ("out", "lse", "d_q", "d_k", "d_v"):
+        assert_same_bits(alone[name][0], together[name][b], f"{name} of {problem}")
+
+
+@pytest.mark.parametrize("shape", [(24, 2, 1, 3000), (24, 2, 100, 100)], ids=["decode", "prefill"])
+def test_a_sample_beside_many_that_hold_nan(shape, device):
+    rng = np.random.default_rng(0)
+    problem = sized_problem(rng, torch.float16, shape, kv_heads=1, expression=call("causal"))
+    others = (torch.arange(shape[0]) != 5).reshape(-1, 1, 1, 1)
+    spoiled = {name: getattr(problem, name).masked_fill(others, torch.nan) for name in "qkv"}
+    together, alone = replace(problem, **spoiled).run(device), problem.sample(5).run(device)
+    for name in together:
+        assert_same_bits(alone[name][0], together[name][5], name)
