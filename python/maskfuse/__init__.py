@@ -1,5 +1,6 @@
 """Composable attention masks, and fused attention on only what they leave visible."""
 
+from maskfuse import hf
 from maskfuse._attention import attention, attention_weights, merge
 from maskfuse._constructors import (
     blocks,
@@ -32,6 +33,7 @@ __all__ = [
     "from_dense",
     "from_function",
     "get_num_threads",
+    "hf",
     "merge",
     "padding",
     "padding_mask",

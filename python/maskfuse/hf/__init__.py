@@ -1,0 +1,19 @@
+"""A back end for Hugging Face Transformers: `register()`, then `attn_implementation="maskfuse"`."""
+
+from maskfuse._extras import require
+
+__all__ = ["NAME", "register"]
+
+NAME = "maskfuse"
+
+
+def register() -> None:
+    """Makes `attn_implementation="maskfuse"` known to Transformers. Call it before loading."""
+    require("torch", "hf")
+    transformers = require("transformers", "hf")
+    from maskfuse.hf._attention import attention_forward
+    from maskfuse.hf._deferred import create_mask
+
+    transformers.AttentionInterface.register(NAME, attention_forward)
+    # Transformers builds no mask at all for a name that lacks this, so padding would be dropped.
+    transformers.AttentionMaskInterface.register(NAME, create_mask)
