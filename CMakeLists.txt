@@ -23,7 +23,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(cmake/highway.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  src/core/*.cc src/mask/*.cc src/plan/*.cc src/reference/*.cc src/cpu/*.cc src/api/*.cc)
+  src/core/*.cc src/mask/*.cc src/plan/*.cc src/reference/*.cc src/cpu/*.cc src/cpu/simd/*.cc src/api/*.cc)
 add_library(maskfuse STATIC ${sources})
 add_library(maskfuse::maskfuse ALIAS maskfuse)
 target_compile_features(maskfuse PUBLIC cxx_std_20)

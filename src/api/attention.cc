@@ -3,6 +3,7 @@
 
 #include "api/validate.h"
 #include "core/text.h"
+#include "cpu/cpu.h"
 #include "reference/reference.h"
 
 namespace maskfuse {
@@ -19,7 +20,10 @@ BackEnd back_end_for(std::string_view call, const ConstView& array) {
   if (!array.device.is_host()) {
     fail<TypeError>(call, ": the arrays are on ", array.device, ", but this build has no CUDA");
   }
-  return {reference::forward, reference::backward, reference::weights, reference::merge};
+  if (array.dtype == DType::kFloat64) {
+    return {reference::forward, reference::backward, reference::weights, reference::merge};
+  }
+  return {cpu::forward, cpu::backward, cpu::weights, cpu::merge};
 }
 
 }  // namespace

@@ -14,6 +14,9 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
+// A cursor past every task, which also tells long tasks to stop.
+constexpr int64_t kCancelled = int64_t{1} << 62;
+
 std::atomic<int> chosen_threads = 0;
 std::atomic<void (*)()> interrupt_check = nullptr;
 
@@ -61,6 +64,11 @@ std::optional<int64_t> Tasks::next() {
   return taken_++;
 }
 
+bool Tasks::go_on() {
+  if (poll_) (*poll_)();
+  return cursor_.load(std::memory_order_relaxed) < kCancelled;
+}
+
 void share_tasks(int64_t count, int threads, int64_t batch,
                  const std::function<void(Tasks&)>& worker) {
   if (count == 0) return;
@@ -80,7 +88,7 @@ void share_tasks(int64_t count, int threads, int64_t batch,
       Tasks tasks(cursor, count, threads, batch, omp_get_thread_num() == 0);
       worker(tasks);
     } catch (...) {
-      cursor = count;
+      cursor = kCancelled;
       if (!failed.test_and_set()) failure = std::current_exception();
     }
   }

@@ -26,6 +26,12 @@ class Tasks {
   /// The next task that no thread has taken. They are handed out in ascending order.
   std::optional<int64_t> next();
 
+  /// Whether `next` is sure to give the task after the last one.
+  bool holds_next() const { return taken_ < taken_end_ && taken_ < count_; }
+
+  /// For long tasks to call now and then: lets an interrupt in, and says whether to continue.
+  bool go_on();
+
  private:
   std::atomic<int64_t>& cursor_;
   int64_t count_;

@@ -1,0 +1,98 @@
+#include "cpu/attender.h"
+
+#include <cmath>
+#include <limits>
+
+namespace maskfuse::cpu {
+
+Attender::Attender(const Problem& problem, const Kernels& kernels, Layout layout)
+    : problem_(problem),
+      kernels_(kernels),
+      layout_(layout),
+      scorer_(problem, kernels, layout),
+      values_(kTileKeys, problem.value_size),
+      sums_(layout == Layout::kKeyMajor ? Scratch(problem.value_size, kBlockLanes)
+                                        : Scratch(kWidestVector, problem.value_size)) {}
+
+void Attender::attend(const Block& block, const TileList& list, Partial& result) {
+  result.lanes = list.lanes();
+  if (result.lanes == 0) return;
+  result.softmax.unit = scorer_.unit();
+  result.softmax.peak.fill(std::numeric_limits<float>::lowest());  // Finite, to avoid inf − inf.
+  result.softmax.total.fill(0);
+  scorer_.start(block, list);
+  const std::span<const Tile> tiles = list.tiles();
+
+  if (layout_ == Layout::kLaneMajor) {
+    std::fill(result.sums[0], result.sums[block.lanes()], 0.0F);
+    for (const Tile& tile : tiles) add_values_by_lane(tile, scorer_.score(tile), result);
+    return;
+  }
+
+  const KeyRange lanes = lane_range(list.lanes(), kernels_.width);
+  const bool first_sets_all = lane_range(tiles[0].lanes, kernels_.width) == lanes;
+  if (!first_sets_all) std::fill(sums_[0], sums_[problem_.value_size], 0.0F);
+  for (size_t t = 0; t < tiles.size(); ++t) {
+    if (t + 1 < tiles.size()) {
+      scorer_.prefetcher().push(scorer_.key_rows(problem_.v, tiles[t + 1]));
+      scorer_.prefetcher().push(scorer_.key_rows(problem_.k, tiles[t + 1]));
+    }
+    add_values_by_key(tiles[t], scorer_.score(tiles[t]), result.softmax, t == 0);
+  }
+  kernels_.transpose(sums_.from(0, lanes.begin), static_cast<int>(problem_.value_size),
+                     lanes.size(), result.sums.from(lanes.begin));
+}
+
+/// sums[channel][lane] += Σ values[key][channel] · weights[key][lane]
+void Attender::add_values_by_key(const Tile& tile, const Patch& patch, Softmax& softmax,
+                                 bool is_first) {
+  const Operands& operands = scorer_.operands();
+  const auto channels = static_cast<int>(problem_.value_size);
+  const int depth = operands.words(tile.size());
+  const ConstMatrix values = operands.by_row(scorer_.key_rows(problem_.v, tile), values_);
+  const bool guarded =
+      scorer_.may_hide(tile) && !kernels_.all_finite(values, depth, channels, operands.paired());
+
+  kernels_.update_softmax(patch, softmax, guarded, scorer_.scores());
+  scorer_.drop(patch, scorer_.scores());
+  const Matrix weights = scorer_.scores().from(0, patch.first_lane);
+  const int lanes = patch.end_lane - patch.first_lane;
+  kernels_.multiply({.a = values,
+                     .a_transposed = true,
+                     .b = operands.by_row(rows_of(weights, tile.size(), lanes), weights),
+                     .c = sums_.from(0, patch.first_lane),
+                     .rows = channels,
+                     .columns = lanes,
+                     .depth = depth,
+                     .add = !is_first,
+                     .rescale = &softmax.rescale[patch.first_lane],
+                     .paired = operands.paired(),
+                     .guard = guarded ? Guard::kMarksInB : Guard::kNone},
+                    scorer_.prefetcher());
+}
+
+/// sums[lane][channel] += Σ weights[lane][key] · values[key][channel]
+void Attender::add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result) {
+  const ConstRows rows = scorer_.streamable(problem_.v, tile, values_);
+  const int lanes = patch.end_lane;
+  const bool may_hide = scorer_.may_hide(tile);
+  kernels_.update_softmax(patch, result.softmax, may_hide, scorer_.scores());
+  scorer_.drop(patch, scorer_.scores());
+  kernels_.stream_values(scorer_.scores(), lanes, rows, sums_);
+  // Here the sums are fewer than the values, so it is they that are checked.
+  if (may_hide && !kernels_.all_finite(sums_, lanes, rows.channels, false)) {
+    kernels_.multiply({.a = scorer_.scores(),
+                       .b = scorer_.operands().floats(rows, values_),
+                       .c = sums_,
+                       .rows = lanes,
+                       .columns = rows.channels,
+                       .depth = tile.size(),
+                       .guard = Guard::kMarksInA},
+                      scorer_.prefetcher());
+  }
+  for (int lane = 0; lane < lanes; ++lane) {
+    kernels_.blend(result.sums[lane], result.softmax.rescale[lane], sums_[lane], 1, rows.channels);
+  }
+}
+
+}  // namespace maskfuse::cpu

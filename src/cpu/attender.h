@@ -1,0 +1,28 @@
+#pragma once
+
+#include "cpu/partial.h"
+#include "cpu/scorer.h"
+
+namespace maskfuse::cpu {
+
+/// The forward pass of a block: scores, softmax and the sum of values. One for each thread.
+class Attender {
+ public:
+  Attender(const Problem& problem, const Kernels& kernels, Layout layout);
+
+  Scorer& scorer() { return scorer_; }
+  void attend(const Block& block, const TileList& tiles, Partial& result);
+
+ private:
+  void add_values_by_key(const Tile& tile, const Patch& patch, Softmax& softmax, bool is_first);
+  void add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result);
+
+  const Problem& problem_;
+  const Kernels& kernels_;
+  Layout layout_;
+  Scorer scorer_;
+  Scratch values_;
+  Scratch sums_;  // Key-major: the running sums, by channel. Lane-major: one tile's, by lane.
+};
+
+}  // namespace maskfuse::cpu

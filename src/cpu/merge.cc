@@ -1,0 +1,47 @@
+#include "core/threads.h"
+#include "cpu/cpu.h"
+#include "cpu/partial.h"
+#include "maskfuse/runtime.h"
+
+namespace maskfuse::cpu {
+
+/// Each part is a Partial whose peak is its log-sum-exp and whose total is 1.
+void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, const View& out,
+           const View& lse) {
+  const Kernels& simd = kernels();
+  const int64_t heads = out.shape[1];
+  const int64_t queries = out.shape[2];
+  const int64_t blocks = ceil_div<int64_t>(queries, kBlockLanes);
+  const int64_t count = out.shape[0] * heads * blocks;
+  const bool is_small = out.shape[0] * heads * queries * out.shape[3] < 1 << 15;
+  share_tasks(count, is_small ? 1 : get_num_threads(), 16, [&](Tasks& tasks) {
+    Partial joined(out.shape[3]);
+    Partial part(out.shape[3]);
+    part.softmax.unit = 1;
+    part.softmax.total.fill(1);
+    while (const auto task = tasks.next()) {
+      const int64_t first = *task % blocks * kBlockLanes;
+      const Block block = {
+          .sample = *task / blocks / heads,
+          .first_head = *task / blocks % heads,
+          .first_query = first,
+          .heads = 1,
+          .queries = static_cast<int>(std::min<int64_t>(kBlockLanes, queries - first))};
+      joined.lanes = 0;
+      for (size_t p = 0; p < outs.size(); ++p) {
+        part.lanes = 0;
+        block.for_each_lane([&](int lane, int64_t head, int64_t query) {
+          part.softmax.peak[lane] =
+              *static_cast<const float*>(lses[p].at(block.sample, head, query));
+          part.lanes |= Word{part.softmax.peak[lane] != kNoSink} << lane;
+        });
+        simd.widen(rows_of(outs[p], block.sample, block.first_head, first, block.queries),
+                   part.sums);
+        join(simd, joined, part);
+      }
+      write_result(simd, joined, block, std::nullopt, out, lse);
+    }
+  });
+}
+
+}  // namespace maskfuse::cpu

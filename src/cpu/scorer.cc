@@ -1,0 +1,124 @@
+#include "cpu/scorer.h"
+
+#include "core/elements.h"
+
+namespace maskfuse::cpu {
+namespace {
+
+constexpr int kScratchSide = std::max(kTileKeys, kBlockLanes);
+
+/// Softmax applies a plain positive scale for free, as long as it is far from the float's limits.
+bool needs_adjusting(const Problem& problem) {
+  return problem.softcap || problem.bias || problem.alibi || problem.scale < 1e-20 ||
+         problem.scale > 1e20;
+}
+
+}  // namespace
+
+Scorer::Scorer(const Problem& problem, const Kernels& kernels, Layout layout)
+    : problem_(problem),
+      kernels_(kernels),
+      layout_(layout),
+      operands_(kernels, kernels.pairs && problem.q.dtype == DType::kBFloat16 &&
+                             layout == Layout::kKeyMajor),
+      adjusts_(needs_adjusting(problem)),
+      query_memory_(layout == Layout::kKeyMajor ? Scratch(padded(problem.head_size), kBlockLanes)
+                                                : Scratch(kBlockLanes, problem.head_size)),
+      staging_(kScratchSide, std::max({problem.head_size, problem.value_size,
+                                       int64_t{problem.bias ? kTileKeys : 0}})),
+      scores_(layout == Layout::kKeyMajor ? Scratch(kTileKeys, kBlockLanes)
+                                          : Scratch(kBlockLanes, kTileKeys)),
+      bias_(problem.bias ? kTileKeys : 0, kBlockLanes) {}
+
+void Scorer::start(const Block& block, const TileList& tiles) {
+  block_ = block;
+  tiles_ = &tiles;
+  if (layout_ == Layout::kKeyMajor) {
+    operands_.transpose_lanes(operands_.lanes(problem_.q, block, staging_), tiles.lanes(), staging_,
+                              query_memory_);
+    queries_ = query_memory_;
+  } else {
+    queries_ = operands_.floats(operands_.lanes(problem_.q, block, query_memory_), query_memory_,
+                                kernels_.width);
+  }
+  if (problem_.alibi) {
+    block.for_each_lane([&](int lane, int64_t head, int64_t query) {
+      alibi_slopes_[lane] = query == block.first_query
+                                ? static_cast<float>(get(*problem_.alibi, head))
+                                : alibi_slopes_[lane - 1];
+      positions_[lane] = static_cast<int32_t>(query + problem_.offset(block.sample));
+    });
+  }
+  if (problem_.dropout.active()) {
+    block.for_each_lane([&](int lane, int64_t head, int64_t query) {
+      streams_[lane] = problem_.dropout.row_stream(block.sample, head, query);
+    });
+  }
+}
+
+Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope) {
+  const KeyRange lanes = layout_ == Layout::kKeyMajor ? lane_range(tile.lanes, kernels_.width)
+                                                      : KeyRange{0, block_.lanes()};
+  const Patch patch = {layout_, tile, lanes.begin, lanes.end, tile.lanes, tiles_->columns(tile)};
+  if (layout_ == Layout::kKeyMajor) {
+    multiply_by_lanes(patch, key_rows(problem_.k, tile), queries_, scores_);
+  } else {
+    kernels_.stream_keys(queries_, block_.lanes(), streamable(problem_.k, tile, staging_), scores_);
+  }
+  if (adjusts_) {
+    kernels_.adjust(patch,
+                    {.scale = static_cast<float>(problem_.scale),
+                     .softcap = static_cast<float>(problem_.softcap.value_or(0.0)),
+                     .bias = read_bias(patch),
+                     .alibi_slopes = problem_.alibi ? alibi_slopes_.data() : nullptr,
+                     .positions = positions_.data(),
+                     .softcap_slope = softcap_slope},
+                    scores_);
+  }
+  const Word must_be_right =
+      range_word(lanes.begin, lanes.end, 0) & (hide_idle_lanes ? ~Word{0} : tiles_->lanes());
+  if (patch.columns != nullptr || tile.lanes != must_be_right) kernels_.hide(patch, scores_);
+  return patch;
+}
+
+ConstRows Scorer::streamable(const ConstView& array, KeyRange keys, Matrix scratch) const {
+  const ConstRows rows = key_rows(array, keys);
+  if (rows.has_whole_vectors(kernels_.width)) return rows;
+  kernels_.widen(rows, scratch);
+  return rows_of(scratch, rows.count, round_up(rows.channels, kernels_.width));
+}
+
+void Scorer::multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
+                               Matrix result) {
+  kernels_.multiply({.a = operands_.by_channel(rows, staging_),
+                     .b = columns.from(0, patch.first_lane),
+                     .c = result.from(0, patch.first_lane),
+                     .rows = rows.count,
+                     .columns = patch.end_lane - patch.first_lane,
+                     .depth = operands_.words(rows.channels),
+                     .paired = operands_.paired()},
+                    prefetcher_);
+}
+
+/// In the layout of the scores.
+ConstMatrix Scorer::read_bias(const Patch& patch) {
+  if (!problem_.bias) return {};
+  const ConstView& bias = *problem_.bias;
+  const ConstRows all = operands_.lanes(block_, staging_, bias.strides[1], [&](int64_t head) {
+    return window_of(bias, block_.sample, head, block_.first_query, block_.queries,
+                     patch.keys.begin, patch.keys.size());
+  });
+  if (layout_ == Layout::kLaneMajor) return operands_.floats(all, staging_, kernels_.width);
+
+  if (bias.strides[2] != 0) {  // The next tile most likely starts where this one ends.
+    ConstRows next = all;
+    next.data = bias.at(block_.sample, block_.first_head, block_.first_query, patch.keys.end - 1);
+    prefetcher_.push(next);
+  }
+  const ConstRows rows = slice(all, {patch.first_lane, patch.end_lane});
+  kernels_.transpose(operands_.floats(rows, staging_.from(patch.first_lane), kernels_.width),
+                     rows.count, rows.channels, bias_.from(0, patch.first_lane));
+  return bias_;
+}
+
+}  // namespace maskfuse::cpu

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "cpu/operands.h"
+
+namespace maskfuse::cpu {
+
+/// Computes the scores of a block of queries, a tile at a time. Every pass uses it, so they all see
+/// the same bits. One for each thread.
+class Scorer {
+ public:
+  Scorer(const Problem& problem, const Kernels& kernels, Layout layout);
+
+  const Operands& operands() const { return operands_; }
+  Prefetcher& prefetcher() { return prefetcher_; }
+
+  /// The lanes that are computed or skipped together.
+  int lane_width() const { return layout_ == Layout::kKeyMajor ? kernels_.width : kBlockLanes; }
+
+  /// A score of 1 from `score` stands for this much.
+  float unit() const { return adjusts_ ? 1.0F : static_cast<float>(problem_.scale); }
+
+  /// Reads the queries of a block, which must have tiles.
+  void start(const Block& block, const TileList& tiles);
+
+  /// Fills `scores()` for a tile of that block, with −inf for hidden pairs. Lanes that see nothing
+  /// in the whole block may hold anything, unless `hide_idle_lanes` is set.
+  Patch score(const Tile& tile, bool hide_idle_lanes = false, Matrix softcap_slope = {});
+  Matrix scores() const { return scores_; }
+
+  /// Whether the tile may hide a pair from a lane that sees something.
+  bool may_hide(const Tile& tile) const {
+    return tile.first_column >= 0 || tile.lanes != tiles_->lanes() || problem_.bias;
+  }
+
+  /// Applies dropout, if there is any.
+  void drop(const Patch& patch, Matrix weights) const {
+    if (problem_.dropout.active()) kernels_.drop(patch, problem_.dropout, streams_.data(), weights);
+  }
+
+  ConstRows key_rows(const ConstView& array, KeyRange keys) const {
+    return rows_of(array, block_.sample, block_.kv_head, keys.begin, keys.size());
+  }
+
+  /// The keys' rows, copied to `scratch` if the streaming kernels cannot read them in place.
+  ConstRows streamable(const ConstView& array, KeyRange keys, Matrix scratch) const;
+
+  /// result[key][lane] = rows[key] · columns[·][lane], over the patch.
+  void multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
+                         Matrix result);
+
+ private:
+  ConstMatrix read_bias(const Patch& patch);
+
+  const Problem& problem_;
+  const Kernels& kernels_;
+  Layout layout_;
+  Operands operands_;
+  bool adjusts_;
+  Prefetcher prefetcher_;
+
+  Block block_ = {};
+  const TileList* tiles_ = nullptr;
+  ConstMatrix queries_;  // In the key-major layout, a row for each channel.
+  Scratch query_memory_;
+  Scratch staging_;
+  Scratch scores_;
+  Scratch bias_;
+  PerLane<float> alibi_slopes_ = {};
+  PerLane<int32_t> positions_ = {};
+  PerLane<uint32_t> streams_ = {};
+};
+
+}  // namespace maskfuse::cpu

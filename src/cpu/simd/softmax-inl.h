@@ -1,0 +1,115 @@
+// Softmax a tile at a time, and its derivative.
+#if defined(MASKFUSE_CPU_SIMD_SOFTMAX_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef MASKFUSE_CPU_SIMD_SOFTMAX_INL_H_
+#undef MASKFUSE_CPU_SIMD_SOFTMAX_INL_H_
+#else
+#define MASKFUSE_CPU_SIMD_SOFTMAX_INL_H_
+#endif
+
+#include "cpu/simd/scores-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace maskfuse::cpu::HWY_NAMESPACE {
+
+/// The largest of `count` vectors that lie `step` apart, and of `peak`.
+HWY_INLINE Vector largest(const float* scores, int count, int64_t step, Vector peak) {
+  std::array<Vector, 4> chains = {peak, peak, peak, peak};  // To hide the latency of Max.
+  int i = 0;
+  for (; i + 4 <= count; i += 4) {
+    unrolled<4>([&](int c)
+                    HWY_ATTR { chains[c] = hn::Max(load(scores + (i + c) * step), chains[c]); });
+  }
+  for (; i < count; ++i) chains[0] = hn::Max(load(scores + i * step), chains[0]);
+  return hn::Max(hn::Max(chains[0], chains[1]), hn::Max(chains[2], chains[3]));
+}
+
+/// Replaces such vectors by their weights, and gives the sum of those. The peak is subtracted
+/// before any scaling, which is exact for the scores that matter, however large they are.
+template <bool kMark>
+HWY_INLINE Vector exponentiate(float* scores, int count, int64_t step, Vector peak, Vector factor) {
+  Vector total = hn::Zero(kF32);
+  for (int i = 0; i < count; ++i) {
+    const Vector score = load(scores + i * step);
+    Vector weight = exp2_of_product(hn::Sub(score, peak), factor);
+    total = hn::Add(total, weight);
+    if (kMark)
+      weight = hn::IfThenElse(hn::Eq(score, splat(kHiddenScore)), splat(kHiddenWeight), weight);
+    store(weight, scores + i * step);
+  }
+  return total;
+}
+
+template <bool kMark>
+HWY_INLINE void update_key_major(const Patch patch, Softmax& softmax, const Matrix scores) {
+  const Vector factor = splat(softmax.unit * kLog2E);
+  for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth) {
+    const Vector old_peak = load(&softmax.peak[lane]);
+    const Vector peak = largest(scores.data + lane, patch.keys.size(), scores.stride, old_peak);
+    const Vector rescale = exp2_of_product(hn::Sub(old_peak, peak), factor);
+    const Vector total =
+        exponentiate<kMark>(scores.data + lane, patch.keys.size(), scores.stride, peak, factor);
+    store(peak, &softmax.peak[lane]);
+    store(rescale, &softmax.rescale[lane]);
+    store(hn::MulAdd(load(&softmax.total[lane]), rescale, total), &softmax.total[lane]);
+  }
+}
+
+template <bool kMark>
+HWY_INLINE void update_lane_major(const Patch patch, Softmax& softmax, const Matrix scores) {
+  const Vector factor = splat(softmax.unit * kLog2E);
+  const int vectors = ceil_div(patch.keys.size(), kWidth);
+  const int last = (vectors - 1) * kWidth;
+  const LaneMask is_key = hn::FirstN(kF32, patch.keys.size() - last);
+  for (int lane = patch.first_lane; lane < patch.end_lane; ++lane) {
+    float* row = scores[lane];
+    store(hn::IfThenElse(is_key, load(row + last), splat(kHiddenScore)), row + last);
+    const Vector old_peak = splat(softmax.peak[lane]);
+    const Vector peak = hn::MaxOfLanes(kF32, largest(row, vectors, kWidth, old_peak));
+    const float rescale = hn::GetLane(exp2_of_product(hn::Sub(old_peak, peak), factor));
+    const float total = sum_of(exponentiate<kMark>(row, vectors, kWidth, peak, factor));
+    softmax.peak[lane] = hn::GetLane(peak);
+    softmax.rescale[lane] = rescale;
+    softmax.total[lane] = softmax.total[lane] * rescale + total;
+  }
+}
+
+HWY_FLATTEN inline void update_softmax(const Patch& patch, Softmax& softmax, bool mark,
+                                       Matrix scores) {
+  if (patch.layout == Layout::kKeyMajor) {
+    return mark ? update_key_major<true>(patch, softmax, scores)
+                : update_key_major<false>(patch, softmax, scores);
+  }
+  mark ? update_lane_major<true>(patch, softmax, scores)
+       : update_lane_major<false>(patch, softmax, scores);
+}
+
+/// For the key-major layout.
+HWY_FLATTEN inline void differentiate_softmax(const Patch& given, const SoftmaxGradient& softmax,
+                                              float scale, const ConstMatrix softcap_slope,
+                                              const Matrix scores, const Matrix d_weights) {
+  const Patch patch = given;
+  const Vector unit = splat(softmax.unit);
+  const Vector mark = splat(kHiddenWeight);
+  for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth) {
+    const Vector lse = load(&softmax.lse[lane]);
+    const Vector baseline = load(&softmax.baseline[lane]);
+    for (int key = 0; key < patch.keys.size(); ++key) {
+      const Vector score = load(scores[key] + lane);
+      // Rounded as the forward pass rounded the peak, so that the difference is never far above 0.
+      const Vector weight = exp2_of_product(hn::Sub(hn::Mul(score, unit), lse), splat(kLog2E));
+      Vector d_score = hn::Mul(weight, hn::Sub(load(d_weights[key] + lane), baseline));
+      if (softcap_slope.data != nullptr)
+        d_score = hn::Mul(d_score, load(softcap_slope[key] + lane));
+      // Adding 0 keeps a visible pair from looking marked.
+      d_score = hn::MulAdd(d_score, splat(scale), hn::Zero(kF32));
+      const LaneMask hidden = hn::Eq(score, splat(kHiddenScore));
+      store(hn::IfThenElse(hidden, mark, weight), scores[key] + lane);
+      store(hn::IfThenElse(hidden, mark, d_score), d_weights[key] + lane);
+    }
+  }
+}
+
+}  // namespace maskfuse::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,121 @@
+// Products for a few queries, which are bound by memory: K and V are read once, where they lie and
+// in their own dtype, with vectors along the channels.
+#if defined(MASKFUSE_CPU_SIMD_STREAM_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef MASKFUSE_CPU_SIMD_STREAM_INL_H_
+#undef MASKFUSE_CPU_SIMD_STREAM_INL_H_
+#else
+#define MASKFUSE_CPU_SIMD_STREAM_INL_H_
+#endif
+
+#include "cpu/simd/product-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace maskfuse::cpu::HWY_NAMESPACE {
+
+// How far ahead of the row in hand memory is asked for.
+constexpr int64_t kStreamBytes = 4096;
+
+template <class T>
+HWY_INLINE int64_t stream_lead(const ConstRows& rows) {
+  return ceil_div<int64_t>(kStreamBytes, rows.channels * sizeof(T)) * rows.stride *
+         int64_t{sizeof(T)};
+}
+
+template <class T>
+HWY_INLINE Vector load_streaming(const T* from, int64_t lead) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + lead), 0, 3);
+  return load(from);
+}
+
+/// Lane i of the result is the sum of the lanes of vectors[i], for kCount = kWidth.
+template <int kCount>
+HWY_INLINE Vector sum_each(const Vector* vectors) {
+  if constexpr (kCount == 1) {
+    return vectors[0];
+  } else {
+    Vector even;
+    Vector odd;
+    unzip(sum_each<kCount / 2>(vectors), sum_each<kCount / 2>(vectors + kCount / 2), even, odd);
+    return hn::Add(even, odd);
+  }
+}
+
+/// The scores of kLanes queries with a vector's worth of keys. Past the last key it repeats that.
+template <class T, int kLanes>
+HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstRows keys, int first,
+                                         const Matrix scores) {
+  constexpr int kKeys = std::min(kWidth, kHas32Registers || kLanes < 3 ? 4 : 2);
+  const int64_t lead = stream_lead<T>(keys);
+  RegisterTile<kLanes, kWidth> partial;
+  for (int key = 0; key < kWidth; key += kKeys) {
+    std::array<const T*, kKeys> rows;
+    unrolled<kKeys>([&](int k) HWY_ATTR {
+      rows[k] = static_cast<const T*>(keys.data) +
+                std::min(first + key + k, keys.count - 1) * keys.stride;
+    });
+    auto sums = zero_tile<kLanes, kKeys>();
+    for (int c = 0; c < keys.channels && first + key < keys.count; c += kWidth) {
+      unrolled<kKeys>([&](int k) HWY_ATTR {
+        const Vector channels = load_streaming(rows[k] + c, lead);
+        unrolled<kLanes>([&](int l) HWY_ATTR {
+          sums[l][k] = hn::MulAdd(load(queries[l] + c), channels, sums[l][k]);
+        });
+      });
+    }
+    unrolled<kLanes * kKeys>(
+        [&](int i) HWY_ATTR { partial[i / kKeys][key + i % kKeys] = sums[i / kKeys][i % kKeys]; });
+  }
+  for (int l = 0; l < kLanes; ++l) store(sum_each<kWidth>(partial[l].data()), scores[l] + first);
+}
+
+/// Gives the bits that `multiply` gives, so that a guarded product can stand in for it.
+template <class T, int kLanes, int kVectors>
+HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const ConstRows values,
+                                           int column, const Matrix to) {
+  const int64_t lead = stream_lead<T>(values);
+  auto sums = zero_tile<kLanes, kVectors>();
+  for (int key = 0; key < values.count; ++key) {
+    const T* row = static_cast<const T*>(values.data) + key * values.stride + column;
+    unrolled<kVectors>([&](int v) HWY_ATTR {
+      const Vector channels = load_streaming(row + v * kWidth, lead);
+      unrolled<kLanes>([&](int l) HWY_ATTR {
+        sums[l][v] = hn::MulAdd(splat(weights[l][key]), channels, sums[l][v]);
+      });
+    });
+  }
+  store_tile<kLanes, kVectors>(sums, to.from(0, column));
+}
+
+/// Calls group(size as a constant, first lane) for groups of 4, 2 and 1 lanes.
+template <class Group>
+HWY_INLINE void for_each_lane_group(int lanes, const Group& group) {
+  for (int lane = 0; lane + 4 <= lanes; lane += 4) group(std::integral_constant<int, 4>(), lane);
+  if ((lanes & 2) != 0) group(std::integral_constant<int, 2>(), lanes & ~3);
+  if ((lanes & 1) != 0) group(std::integral_constant<int, 1>(), lanes - 1);
+}
+
+inline void stream_keys(ConstMatrix queries, int lanes, const ConstRows& keys, Matrix scores) {
+  with_element_type(keys.dtype, [&]<class T>(T) HWY_ATTR {
+    for (int first = 0; first < keys.count; first += kWidth) {
+      for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
+        score_keys<T, size>(queries.from(lane), keys, first, scores.from(lane));
+      });
+    }
+  });
+}
+
+inline void stream_values(ConstMatrix weights, int lanes, const ConstRows& values, Matrix sums) {
+  with_element_type(values.dtype, [&]<class T>(T) HWY_ATTR {
+    for_each_panel(values.channels / kWidth, [&](auto vectors, int column) HWY_ATTR {
+      for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
+        weigh_values<T, size, decltype(vectors)::value>(weights.from(lane), values, column,
+                                                        sums.from(lane));
+      });
+    });
+  });
+}
+
+}  // namespace maskfuse::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
