@@ -29,6 +29,8 @@ NB_MODULE(_native, module) {
   module.def("simd_targets", &maskfuse::simd_targets);
   module.def("simd_target", &maskfuse::simd_target);
   module.def("set_simd_target", &maskfuse::set_simd_target);
+  module.def("fma_peak", &maskfuse::fma_peak);
+  module.def("read_bandwidth", &maskfuse::read_bandwidth);
   maskfuse::python::bind_masks(module);
   maskfuse::python::bind_attention(module);
 }
