@@ -6,40 +6,39 @@
 namespace maskfuse::python {
 namespace {
 
-void forward(const Input& q, const Input& k, const Input& v, const Mask& mask,
-             const OptionValues& options, const Output& out, const std::optional<Output>& lse) {
+void forward(const Input& q, const Input& k, const Input& v, const Settings& settings,
+             const std::tuple<Output, std::optional<Output>>& results) {
   constexpr std::string_view kCall = "attention";
+  const auto& [out, lse] = results;
   const std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k),
                              view_of(kCall, "v", v)};
-  attention(inputs[0], inputs[1], inputs[2], mask, view_of(kCall, "out", out),
-            options_of(kCall, options), view_of(kCall, "lse", lse));
+  attention(inputs[0], inputs[1], inputs[2], mask_of(settings), view_of(kCall, "out", out),
+            options_of(kCall, settings), view_of(kCall, "lse", lse));
 }
 
 using UpstreamArrays = std::tuple<Input, Input, Input, std::optional<Input>>;
 using GradientArrays =
     std::tuple<Output, Output, Output, std::optional<Output>, std::optional<Output>>;
 
-void backward(const Input& q, const Input& k, const Input& v, const Mask& mask,
-              const OptionValues& options, const UpstreamArrays& upstream,
-              const GradientArrays& gradients) {
+void backward(const Input& q, const Input& k, const Input& v, const Settings& settings,
+              const UpstreamArrays& upstream, const GradientArrays& gradients) {
   constexpr std::string_view kCall = "attention_backward";
   const auto& [out, lse, d_out, d_lse] = upstream;
   const auto& [d_q, d_k, d_v, d_bias, d_sinks] = gradients;
   attention_backward(
-      view_of(kCall, "q", q), view_of(kCall, "k", k), view_of(kCall, "v", v), mask,
+      view_of(kCall, "q", q), view_of(kCall, "k", k), view_of(kCall, "v", v), mask_of(settings),
       {view_of(kCall, "out", out), view_of(kCall, "lse", lse), view_of(kCall, "d_out", d_out),
        view_of(kCall, "d_lse", d_lse)},
       {view_of(kCall, "d_q", d_q), view_of(kCall, "d_k", d_k), view_of(kCall, "d_v", d_v),
        view_of(kCall, "d_bias", d_bias), view_of(kCall, "d_sinks", d_sinks)},
-      options_of(kCall, options));
+      options_of(kCall, settings));
 }
 
-void weights(const Input& q, const Input& k, const Mask& mask, const OptionValues& options,
-             const Output& out) {
+void weights(const Input& q, const Input& k, const Settings& settings, const Output& out) {
   constexpr std::string_view kCall = "attention_weights";
   const std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k)};
-  attention_weights(inputs[0], inputs[1], mask, view_of(kCall, "weights", out),
-                    options_of(kCall, options));
+  attention_weights(inputs[0], inputs[1], mask_of(settings), view_of(kCall, "weights", out),
+                    options_of(kCall, settings));
 }
 
 void merge_parts(const std::vector<Input>& outs, const std::vector<Input>& lses, const Output& out,
@@ -58,8 +57,7 @@ void merge_parts(const std::vector<Input>& outs, const std::vector<Input>& lses,
 
 void bind_attention(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> release_gil;
-  module.def("attention", &forward, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg(), nb::arg().none(), release_gil);
+  module.def("attention", &forward, release_gil);
   module.def("attention_backward", &backward, release_gil);
   module.def("attention_weights", &weights, release_gil);
   module.def("merge", &merge_parts, release_gil);

@@ -6,6 +6,19 @@
 
 namespace nb = nanobind;
 
+namespace {
+
+/// A descriptor that reads as `self._new_handle()`. torch.compile would trace into a Python
+/// property, whereas it evaluates a C descriptor and takes the result as an input of the graph.
+nb::object handle_descriptor(nb::type_object type) {
+  static PyGetSetDef definition = {.name = "_handle", .get = [](PyObject* self, void*) {
+                                     return PyObject_CallMethod(self, "_new_handle", nullptr);
+                                   }};
+  return nb::steal(PyDescr_NewGetSet(reinterpret_cast<PyTypeObject*>(type.ptr()), &definition));
+}
+
+}  // namespace
+
 NB_MODULE(_native, module) {
   // A mask made from a function keeps that function's globals, and so often itself, until exit.
   nb::set_leak_warnings(false);
@@ -24,6 +37,7 @@ NB_MODULE(_native, module) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
 
+  module.def("handle_descriptor", &handle_descriptor);
   module.def("set_num_threads", &maskfuse::set_num_threads);
   module.def("get_num_threads", &maskfuse::get_num_threads);
   module.def("simd_targets", &maskfuse::simd_targets);

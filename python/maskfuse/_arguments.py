@@ -1,6 +1,7 @@
 """Turning the lists, arrays and tensors that users pass into private copies on the host."""
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,23 +9,35 @@ from numpy.typing import NDArray
 
 from maskfuse._arrays import is_tensor
 
-_INT64 = np.iinfo(np.int64)
+_LEAST, _MOST = -(2**63), 2**63 - 1
+_READABLE = frozenset(map(np.dtype, ("bool", "int32", "int64", "float16", "float32", "float64")))
 
 
 def integer(call: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{call}: {name} is {value!r}; it must be an integer")
-    number = operator.index(value)
-    if not _INT64.min <= number <= _INT64.max:
-        raise ValueError(f"{call}: {name} is {number}; it must fit in 64 bits")
-    return number
+    try:
+        whole = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{call}: {name} is {value!r}; it must be an integer") from None
+    if not _LEAST <= whole <= _MOST:
+        raise ValueError(f"{call}: {name} is {whole}; it must fit in 64 bits")
+    return whole
+
+
+def number(call: str, name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    if not isinstance(value, int) and (
+        not hasattr(value, "__float__") or getattr(value, "requires_grad", False) or np.shape(value)
+    ):
+        raise TypeError(f"{call}: {name} is {value!r}; it must be a number that needs no gradient")
+    return float(value)
 
 
 def host_array(call: str, name: str, value: Any) -> NDArray[Any]:
     """A NumPy array of numbers, which may share the value's memory."""
     if is_tensor(value):
-        value = value.detach().cpu()
-        value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
+        is_bfloat16 = value.dtype is sys.modules["torch"].bfloat16
+        value = (value.float() if is_bfloat16 else value).numpy(force=True)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -41,21 +54,26 @@ def integers(call: str, name: str, value: Any) -> NDArray[np.int64]:
     array = host_array(call, name, value)
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"{call}: {name} has dtype {array.dtype}; it must hold integers")
-    if array.dtype == np.uint64 and array.max(initial=0) > _INT64.max:
+    if array.dtype == np.uint64 and array.max(initial=0) > _MOST:
         raise ValueError(f"{call}: {name} holds {array.max()}; it must fit in 64 bits")
     return array.astype(np.int64)
 
 
 def per_sample(call: str, name: str, value: Any) -> list[int]:
     """One integer for all samples, or one for each."""
+    numbers = value.tolist() if getattr(value, "ndim", None) == 1 else value
+    if type(numbers) is int:
+        numbers = [numbers]
+    if type(numbers) is list and set(map(type, numbers)) == {int}:  # Spares NumPy's conversions.
+        integer(call, name, max(numbers, key=abs))
+        return numbers.copy()
     array = integers(call, name, value)
     if array.ndim > 1:
         raise ValueError(
             f"{call}: {name} has shape {list(array.shape)}; it must be one number for each sample"
             + (". Pass a [B, L] array as keep=" if call == "padding" else "")
         )
-    numbers: list[int] = array.reshape(-1).tolist()
-    return numbers
+    return list(array.reshape(-1).tolist())
 
 
 def ragged(call: str, name: str, value: Any) -> list[list[int]]:
@@ -72,6 +90,6 @@ def ragged(call: str, name: str, value: Any) -> list[list[int]]:
 def readable(call: str, name: str, value: Any) -> NDArray[Any]:
     """A host array with the value's numbers, in a dtype that the native module reads."""
     array = host_array(call, name, value)
-    if array.dtype.name in ("bool", "int32", "int64", "float16", "float32", "float64"):
+    if array.dtype in _READABLE:
         return array
     return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)

@@ -1,11 +1,14 @@
-"""The native calls on arrays of either kind: allocate the results, export, run."""
+"""The native calls on arrays of either kind: allocate the results, and run."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from maskfuse import _native
-from maskfuse._arrays import empty, empty_like, exported
+from maskfuse._arrays import empty, empty_like
+from maskfuse._mask import Mask
 from maskfuse._threads import get_num_threads
+
+_EVERYTHING = _native.Mask()
 
 
 class Options(NamedTuple):
@@ -15,67 +18,67 @@ class Options(NamedTuple):
     sinks: Any = None
     alibi: Any = None
     dropout: float = 0.0
-    seed: int | None = None
+    seed: Any = None  # An integer, or a tensor that holds one.
 
-    def native(self) -> tuple[Any, ...]:
-        scale, bias, softcap, sinks, alibi, dropout, seed = self
-        if not (bias is sinks is alibi is None):
-            bias, sinks, alibi = exported(bias), exported(sinks), exported(alibi)
-        return scale, bias, softcap, sinks, alibi, dropout, seed, get_num_threads()
+
+def _settings(mask: Mask | None, options: Options) -> tuple[_native.Mask, Options, int]:
+    if options.seed is not None:
+        options = Options(*options[:-1], int(options.seed) % 2**64)  # type: ignore[call-arg]
+    return _EVERYTHING if mask is None else mask._native, options, get_num_threads()
+
+
+def empty_results(q: Any, v: Any, with_lse: bool) -> tuple[Any, Any]:
+    shape, values = q.shape, v.shape
+    if not (shape and values) or shape[-1] == values[-1]:
+        out = empty_like(q)
+    else:
+        out = empty(q, (*shape[:-1], values[-1]))
+    return out, empty(q, shape[:3], wide=True) if with_lse else None
 
 
 def forward(
-    q: Any, k: Any, v: Any, mask: _native.Mask, options: Options, with_lse: bool
+    q: Any, k: Any, v: Any, mask: Mask | None, options: Options, with_lse: bool
 ) -> tuple[Any, Any]:
-    shape, channels = q.shape, v.shape[3:]
-    out = empty_like(q) if shape[3:] == channels else empty(q, shape[:3] + channels)
-    lse = empty(q, shape[:3], wide=True) if with_lse else None
-    _native.attention(
-        exported(q), exported(k), exported(v), mask, options.native(), exported(out), exported(lse)
-    )
-    return out, lse
+    results = empty_results(q, v, with_lse)
+    _native.attention(q, k, v, _settings(mask, options), results)
+    return results
+
+
+def empty_gradients(
+    q: Any, k: Any, v: Any, options: Options, for_bias: bool, for_sinks: bool
+) -> tuple[Any, Any, Any, Any, Any]:
+    d_bias = empty(q, options.bias.shape, wide=True) if for_bias else None
+    d_sinks = empty(q, options.sinks.shape, wide=True) if for_sinks else None
+    return empty_like(q), empty_like(k), empty_like(v), d_bias, d_sinks
 
 
 def backward(
     q: Any,
     k: Any,
     v: Any,
-    mask: _native.Mask,
+    mask: Mask | None,
     options: Options,
-    upstream: tuple[Any, Any, Any, Any],
-    *,
+    upstream: tuple[Any, ...],
     for_bias: bool,
     for_sinks: bool,
 ) -> tuple[Any, Any, Any, Any, Any]:
     """The gradients of q, k, v, bias and sinks, from `upstream` = (out, lse, d_out, d_lse)."""
-    gradients = (
-        empty_like(q),
-        empty_like(k),
-        empty_like(v),
-        empty(q, options.bias.shape, wide=True) if for_bias else None,
-        empty(q, options.sinks.shape, wide=True) if for_sinks else None,
-    )
-    _native.attention_backward(
-        exported(q),
-        exported(k),
-        exported(v),
-        mask,
-        options.native(),
-        tuple(map(exported, upstream)),
-        tuple(map(exported, gradients)),
-    )
+    gradients = empty_gradients(q, k, v, options, for_bias, for_sinks)
+    _native.attention_backward(q, k, v, _settings(mask, options), upstream, gradients)
     return gradients
 
 
-def weights(q: Any, k: Any, mask: _native.Mask, options: Options) -> Any:
-    out = empty(q, q.shape[:3] + k.shape[2:3])
-    _native.attention_weights(exported(q), exported(k), mask, options.native(), exported(out))
+def empty_weights(q: Any, k: Any) -> Any:
+    return empty(q, q.shape[:3] + k.shape[2:3])
+
+
+def weights(q: Any, k: Any, mask: Mask | None, options: Options) -> Any:
+    out = empty_weights(q, k)
+    _native.attention_weights(q, k, _settings(mask, options), out)
     return out
 
 
 def merge(outs: Sequence[Any], lses: Sequence[Any]) -> tuple[Any, Any]:
-    out, lse = empty_like(outs[0]), empty(outs[0], outs[0].shape[:3], wide=True)
-    _native.merge(
-        list(map(exported, outs)), list(map(exported, lses)), exported(out), exported(lse)
-    )
+    out, lse = empty_results(outs[0], outs[0], True)
+    _native.merge(outs, lses, out, lse)
     return out, lse

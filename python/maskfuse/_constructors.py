@@ -10,13 +10,18 @@ from maskfuse._arguments import integer, integers, per_sample, ragged, readable
 from maskfuse._arrays import is_bool
 from maskfuse._function import MaskFunction
 from maskfuse._mask import Mask, as_mask, scanned
+from maskfuse._tracing import traceable
+
+_FLAG = bool | np.bool_
 
 
+@traceable
 def subsequent_mask(size: int) -> Mask:
     """As `causal()`, for Lq = Lk = size only. `np.asarray` gives bool (1, size, size)."""
     return Mask(("subsequent_mask", integer("subsequent_mask", "size", size)))
 
 
+@traceable
 def padding_mask(tokens: Any, pad_id: int = 0) -> Mask:
     """tokens[b, j] != pad_id. `np.asarray` gives bool (B, 1, L).
 
@@ -26,13 +31,15 @@ def padding_mask(tokens: Any, pad_id: int = 0) -> Mask:
     return Mask(("padding_mask", tokens, integer("padding_mask", "pad_id", pad_id)))
 
 
+@traceable
 def causal(strict: bool = False) -> Mask:
     """j <= p, or j < p if strict."""
-    if not isinstance(strict, bool | np.bool_):
+    if not isinstance(strict, _FLAG):
         raise TypeError(f"causal: strict is {strict!r}; it must be a bool. The mask needs no size")
     return Mask(("causal", bool(strict)))
 
 
+@traceable
 def padding(
     lengths: Any = None,
     *,
@@ -50,7 +57,7 @@ def padding(
     if (lengths is None) == (keep is None):
         raise TypeError("padding: give exactly one of lengths and keep")
     left = side == "left"
-    is_flag = isinstance(queries, bool | np.bool_)
+    is_flag = isinstance(queries, _FLAG)
     rows_too = is_flag and bool(queries)
     if keep is None:
         mask = Mask(
@@ -68,21 +75,25 @@ def padding(
     )
 
 
+@traceable
 def window(left: int, right: int = 0) -> Mask:
     """p − left <= j <= p + right. Transformers' `sliding_window=n` is `window(n - 1)`."""
     return Mask(("window", integer("window", "left", left), integer("window", "right", right)))
 
 
+@traceable
 def chunks(size: int) -> Mask:
     """j // size == p // size."""
     return Mask(("chunks", integer("chunks", "size", size)))
 
 
+@traceable
 def prefix(lengths: Any) -> Mask:
     """j < lengths[b]. `causal() | prefix(n)` is a prefix language model."""
     return Mask(("prefix", per_sample("prefix", "lengths", lengths)))
 
 
+@traceable
 def documents(
     ids: Any = None, *, lengths: Any = None, cu_seqlens: Any = None, position_ids: Any = None
 ) -> Mask:
@@ -105,6 +116,7 @@ def documents(
     )
 
 
+@traceable
 def tree(parents: Any) -> Mask:
     """The last N keys are drafts, which see the keys before them, themselves and their ancestors.
 
@@ -113,12 +125,14 @@ def tree(parents: Any) -> Mask:
     return Mask(("tree", integers("tree", "parents", parents)))
 
 
+@traceable
 def blocks(layout: Any, size: int) -> Mask:
     """layout[p // size, j // size]. The layout may have leading batch and head axes."""
     layout = readable("blocks", "layout", layout).copy()
     return Mask(("blocks", layout, integer("blocks", "size", size)))
 
 
+@traceable
 def per_head(masks: Iterable[Any]) -> Mask:
     """One mask for each query head."""
     heads = [as_mask("per_head", mask) for mask in masks]

@@ -7,8 +7,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from maskfuse import _native, _recipe
 from maskfuse._arguments import integer, per_sample, readable
-from maskfuse._arrays import exported, is_bool, is_tensor
+from maskfuse._arrays import is_bool, is_tensor
 from maskfuse._recipe import Recipe
+from maskfuse._tracing import traceable
 
 
 class Mask:
@@ -18,29 +19,36 @@ class Mask:
     and `~`. Query i stands at position p = i + offset, where offset is Lk − Lq unless `at` sets it.
     """
 
-    __slots__ = ("__weakref__", "_native", "_recipe")
+    __slots__ = ("__weakref__", "_key", "_native", "_recipe")
     __array_ufunc__ = None  # So that `array & mask` reaches __rand__.
+    _handle: Any  # The mask as a tensor, for PyTorch's operators.
+    _key: int  # What its handles hold. Set by the first.
 
     def __init__(self, recipe: Recipe, native: _native.Mask | None = None) -> None:
         self._recipe = recipe
         self._native = _recipe.build(recipe) if native is None else native
 
+    @traceable
     def __and__(self, other: Any) -> "Mask":
         other = as_mask("mask & array", other)
         recipe = _recipe.chained("and", self._recipe, other._recipe)
         return Mask(recipe, self._native & other._native)
 
+    @traceable
     def __or__(self, other: Any) -> "Mask":
         other = as_mask("mask | array", other)
         recipe = _recipe.chained("or", self._recipe, other._recipe)
         return Mask(recipe, self._native | other._native)
 
+    @traceable
     def __rand__(self, other: Any) -> "Mask":
         return as_mask("array & mask", other) & self
 
+    @traceable
     def __ror__(self, other: Any) -> "Mask":
         return as_mask("array | mask", other) | self
 
+    @traceable
     def __invert__(self) -> "Mask":
         recipe = self._recipe[1] if self._recipe[0] == "not" else ("not", self._recipe)
         return Mask(recipe, ~self._native)
@@ -57,6 +65,7 @@ class Mask:
     def __deepcopy__(self, memo: object) -> "Mask":
         return self
 
+    @traceable
     def at(self, offset: Any) -> "Mask":
         """Put query i at position i + offset: one offset for all samples, or one for each."""
         offsets = per_sample("mask.at", "offset", offset)
@@ -96,6 +105,11 @@ class Mask:
         dense = self.dense(q_len, extents.keys)
         return np.asarray(dense if extents.heads > 1 else dense[:, 0], dtype)
 
+    def _new_handle(self) -> Any:
+        from maskfuse._torch.handles import new_handle
+
+        return new_handle(self)
+
     def _shape(
         self, call: str, q_len: int, k_len: int, batch: int | None, heads: int | None
     ) -> tuple[int, int, int, int]:
@@ -113,6 +127,9 @@ class Mask:
         return batch, heads, q_len, k_len
 
 
+Mask._handle = _native.handle_descriptor(Mask)
+
+
 def restore(version: int, recipe: Recipe) -> Mask:
     """Unpickles a mask. Stored masks name this function, so it must keep its name and module."""
     if version != _recipe.FORMAT_VERSION:
@@ -126,10 +143,11 @@ def restore(version: int, recipe: Recipe) -> Mask:
         raise ValueError(f"the pickled mask is damaged: {error}") from error
 
 
+@traceable
 def scanned(call: str, array: Any) -> Mask:
     """The mask that the native constructor named `call` reads from a dense array."""
     array = readable(call, "array", array)
-    native = getattr(_native, call)(exported(array))
+    native = getattr(_native, call)(array)
     return Mask(("scanned", _recipe.Scanned(native, array.shape)), native)
 
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from maskfuse import _native
-from maskfuse._arrays import exported
 from maskfuse._function import function_mask
 
 Recipe = tuple[Any, ...]
@@ -59,8 +58,7 @@ class Scanned:
 def build(recipe: Recipe) -> _native.Mask:
     kind, *arguments = recipe
     if kind in _LEAVES:
-        arrays = (exported(a) if isinstance(a, np.ndarray) else a for a in arguments)
-        mask: _native.Mask = getattr(_native, kind)(*arrays)
+        mask: _native.Mask = getattr(_native, kind)(*arguments)
         return mask
     if kind in _COMPOSITES:
         return _COMPOSITES[kind]([build(operand) for operand in arguments])
@@ -94,4 +92,5 @@ def storable(recipe: Recipe) -> Recipe:
 
 def chained(kind: str, left: Recipe, right: Recipe) -> Recipe:
     """Joins two recipes under one operator, keeping a long chain one level deep."""
-    return (kind,) + sum((side[1:] if side[0] == kind else (side,) for side in (left, right)), ())
+    first = left if left[0] == kind else (kind, left)
+    return first + (right[1:] if right[0] == kind else (right,))
