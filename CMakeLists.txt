@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
-project(maskfuse VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" version "${version}")
+project(maskfuse VERSION ${version} LANGUAGES CXX)
 
 option(MASKFUSE_PYTHON "Build the Python module" OFF)
 option(MASKFUSE_TESTS "Build the C++ tests" OFF)
@@ -37,6 +39,9 @@ target_compile_options(maskfuse PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -Wno-restrict -ffp-contract=off>)
 set_target_properties(maskfuse PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
 if(MASKFUSE_PYTHON)
   add_subdirectory(python)
 endif()

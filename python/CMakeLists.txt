@@ -6,4 +6,22 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_native PRIVATE maskfuse)
+target_compile_definitions(_native PRIVATE MASKFUSE_VERSION="${PROJECT_VERSION}")
 install(TARGETS _native LIBRARY DESTINATION maskfuse COMPONENT python)
+
+# A shared Highway travels beside the module, so that a wheel needs none on the system.
+get_target_property(highway_type hwy::hwy TYPE)
+if(highway_type STREQUAL SHARED_LIBRARY)
+  install(FILES $<TARGET_FILE:hwy::hwy> RENAME $<TARGET_SONAME_FILE_NAME:hwy::hwy>
+    DESTINATION maskfuse COMPONENT python)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+endif()
+
+# The stub is written among the sources, where mypy and editors look for it. Writing it imports the
+# module, which plain Python cannot do with a sanitized one.
+if(NOT MASKFUSE_SANITIZE)
+  set(stub ${CMAKE_CURRENT_SOURCE_DIR}/maskfuse/_native.pyi)
+  nanobind_add_stub(stub
+    MODULE _native OUTPUT ${stub} PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
+  install(FILES ${stub} DESTINATION maskfuse COMPONENT python)
+endif()

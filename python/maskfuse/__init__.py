@@ -1,6 +1,6 @@
 """Composable attention masks, and fused attention on only what they leave visible."""
 
-from maskfuse import hf
+from maskfuse import _native, hf
 from maskfuse._attention import attention, attention_weights, merge
 from maskfuse._constructors import (
     blocks,
@@ -20,6 +20,8 @@ from maskfuse._constructors import (
 )
 from maskfuse._mask import Mask
 from maskfuse._threads import get_num_threads, set_num_threads
+
+__version__: str = _native.version
 
 __all__ = [
     "Mask",
