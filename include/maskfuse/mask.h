@@ -61,6 +61,10 @@ class Mask {
   void density(const MaskShape& shape, int64_t cell_queries, int64_t cell_keys,
                const View& out) const;
 
+  /// Writes tiles of the mask into `out`, a bool array [N, rows, keys]. `corners` is [N, 4]: each
+  /// tile's sample, head, first query and first key. Pairs past the mask's edge are false.
+  void tiles(const MaskShape& shape, const ConstView& corners, const View& out) const;
+
   /// The number of visible pairs, over all samples and heads.
   int64_t count(const MaskShape& shape) const;
 

@@ -69,6 +69,13 @@ void bind_mask_class(nb::module_& module) {
           },
           ReleaseGil())
       .def(
+          "tiles",
+          [](const Mask& mask, const Sizes& sizes, const Input& corners, const Output& out) {
+            mask.tiles(shape_of(sizes), view_of("mask.tiles", "corners", corners),
+                       view_of("mask.tiles", "out", out));
+          },
+          ReleaseGil())
+      .def(
           "count", [](const Mask& mask, const Sizes& sizes) { return mask.count(shape_of(sizes)); },
           ReleaseGil())
       .def(

@@ -1,8 +1,11 @@
-// Reading a mask back from its plan: as an array, a coarse picture or a count.
+// Reading a mask back from its plan: as an array, tiles of it, a coarse picture or a count.
+#include <algorithm>
+#include <array>
 #include <bit>
 
 #include "core/checks.h"
 #include "core/elements.h"
+#include "core/text.h"
 #include "mask/arguments.h"
 #include "plan/plan.h"
 
@@ -13,10 +16,28 @@ std::span<const Span> spans_of(const PlanView& plan, Row row) {
   return {plan.spans + row.first, row.count};
 }
 
+/// The part of `span` among begin … end − 1, which it must overlap.
+Span part_of(const Span& span, int64_t begin, int64_t end) {
+  return {static_cast<int32_t>(std::max<int64_t>(begin, span.begin)),
+          static_cast<int32_t>(std::min<int64_t>(end, span.end)), span.origin};
+}
+
+/// Sets the flags of the keys that `row` sees among begin … end − 1. `flags` starts at `begin`.
+void mark_keys(const PlanView& plan, Row row, int64_t begin, int64_t end, void* flags,
+               int64_t stride) {
+  const auto mark = [=](int64_t first, int64_t last) {
+    for (int64_t j = first; j < last; ++j) static_cast<uint8_t*>(flags)[(j - begin) * stride] = 1;
+  };
+  for (const Span& span : spans_of(plan, row)) {
+    if (span.begin < end && span.end > begin) {
+      for_each_interval(part_of(span, begin, end), plan.pool, mark);
+    }
+  }
+}
+
 /// The visible keys of `span` among begin … end − 1.
 int64_t count_keys(const PlanView& plan, const Span& span, int64_t begin, int64_t end) {
-  const Span part{static_cast<int32_t>(std::max<int64_t>(begin, span.begin)),
-                  static_cast<int32_t>(std::min<int64_t>(end, span.end)), span.origin};
+  const Span part = part_of(span, begin, end);
   if (part.solid()) return part.end - part.begin;
   int64_t count = 0;
   for (int32_t w = part.first_word(); w < part.end_word(); ++w) {
@@ -72,17 +93,40 @@ void Mask::dense(const View& out) const {
   const auto planned = Plan::of("mask.dense", *this, {batch, heads, queries, keys});
   if (out.empty()) return;
   const PlanView plan = planned->view();
-  const int64_t stride = out.strides[3];
   fill_zero(out);
   for (int64_t slice = 0; slice < batch * heads; ++slice) {
+    const int64_t b = slice / heads;
+    const int64_t h = slice % heads;
     for (int64_t i = 0; i < queries; ++i) {
-      auto* row = static_cast<uint8_t*>(out.at(slice / heads, slice % heads, i));
-      for (const Span& span : spans_of(plan, plan.row(slice / heads, slice % heads, i))) {
-        for_each_interval(span, plan.pool, [row, stride](int64_t begin, int64_t end) {
-          for (int64_t j = begin; j < end; ++j) row[j * stride] = 1;
-        });
-      }
+      mark_keys(plan, plan.row(b, h, i), 0, keys, out.at(b, h, i), out.strides[3]);
     }
+  }
+}
+
+void Mask::tiles(const MaskShape& shape, const ConstView& corners, const View& out) const {
+  constexpr std::string_view kCall = "mask.tiles";
+  Argument(kCall, "out", out)
+      .has_rank(3, 3, "[N, rows, keys]")
+      .has_dtype(DType::kBool)
+      .is_on(Device())
+      .is_writable();
+  Argument(kCall, "corners", corners).has_shape({out.shape[0], 4}, "[N, 4]");
+  const auto planned = Plan::of(kCall, *this, shape);
+  if (out.empty()) return;
+  const PlanView plan = planned->view();
+  fill_zero(out);
+  int64_t tile = 0;
+  for (const auto& corner : integer_rows(kCall, "corners", corners)) {
+    const std::array sizes{shape.batch, shape.heads, shape.queries, shape.keys};
+    if (!std::ranges::equal(corner, sizes, [](int64_t i, int64_t n) { return 0 <= i && i < n; })) {
+      fail(kCall, ": corners[", tile, "] is ", list_text(corner), "; it must lie within ",
+           list_text(sizes));
+    }
+    for (int64_t i = 0; i < std::min(out.shape[1], shape.queries - corner[2]); ++i) {
+      mark_keys(plan, plan.row(corner[0], corner[1], corner[2] + i), corner[3],
+                corner[3] + out.shape[2], out.at(tile, i), out.strides[2]);
+    }
+    ++tile;
   }
 }
 
