@@ -105,7 +105,7 @@ Patch Differentiator::differentiate(const Tile& tile, const Wanted& wanted) {
     for (Word unsure = tile.lanes & ~sighted_; unsure != 0; unsure &= unsure - 1) {
       const int lane = std::countr_zero(unsure);
       for (int key = 0; key < tile.size(); ++key)
-        sighted_ |= Word{scorer_.scores()[key][lane] != kNoSink} << lane;
+        sighted_ |= Word{scorer_.scores()[key][lane] != kHiddenScore} << lane;
     }
   }
   scorer_.multiply_by_lanes(patch, scorer_.key_rows(problem_.v, tile), d_outs_by_channel_,
@@ -182,7 +182,7 @@ void Differentiator::write_queries(Word lanes) {
   }
   PerLane<float> factors;
   for (int lane = 0; lane < kBlockLanes; ++lane)
-    factors[lane] = (lanes >> lane & 1) != 0 ? 1.0F : -0.0F;
+    factors[lane] = (lanes >> lane & 1) != 0 ? 1.0F : kMark;
   block_.for_each_head([&](int64_t head, int lane) {
     kernels_.narrow(
         staging_.from(lane), &factors[lane],
@@ -194,7 +194,7 @@ void Differentiator::write_sink_terms(Word lanes, float* terms) const {
   block_.for_each_lane([&](int lane, int64_t head, int64_t query) {
     const float sink = sink_of(problem_.sinks, head);
     float& term = terms[(block_.sample * problem_.heads + head) * problem_.queries + query];
-    if (sink == kNoSink) return;
+    if (sink == kHiddenScore) return;
     if ((lanes >> lane & 1) != 0) {
       term = -std::exp(sink - softmax_.lse[lane]) * softmax_.baseline[lane];
     } else if (upstream_.d_lse) {  // The log-sum-exp of an empty row is its sink.

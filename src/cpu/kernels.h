@@ -3,7 +3,9 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <limits>
 
 #include "core/dropout.h"
 #include "cpu/matrix.h"
@@ -12,8 +14,17 @@
 
 namespace maskfuse::cpu {
 
-/// A hidden pair has the weight −0, which no visible pair has. A guarded product leaves out the
-/// terms with that mark, so that 0 · NaN never happens, and otherwise gives the very same bits.
+inline constexpr float kHiddenScore = -std::numeric_limits<float>::infinity();
+
+/// The weight of a hidden pair, which no visible pair has.
+inline constexpr float kMark = -0.0F;
+
+inline bool is_mark(float weight) {
+  return std::bit_cast<uint32_t>(weight) == std::bit_cast<uint32_t>(kMark);
+}
+
+/// A guarded product leaves out the terms whose weight is kMark, so that a hidden NaN is never
+/// multiplied by 0. Otherwise it gives the very same bits.
 enum class Guard : uint8_t { kNone, kMarksInA, kMarksInB };
 
 /// C = A · B, or C += A · B. A is read a word at a time, B and C in whole vectors.
@@ -81,7 +92,7 @@ struct Kernels {
 
   // Moving data. Rows are written in whole vectors, padded with zeros, except in a caller's array.
   void (*widen)(const ConstRows& from, Matrix to);
-  /// Row r is multiplied by factors[r], if given. A null matrix or a factor of −0 gives zeros.
+  /// Row r is multiplied by factors[r], if given. A null matrix or a factor of kMark gives zeros.
   void (*narrow)(ConstMatrix from, const float* factors, const Rows& to);
   /// Reads whole vectors of the columns.
   void (*transpose)(ConstMatrix from, int rows, int columns, Matrix to);

@@ -33,7 +33,7 @@ void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, con
         block.for_each_lane([&](int lane, int64_t head, int64_t query) {
           part.softmax.peak[lane] =
               *static_cast<const float*>(lses[p].at(block.sample, head, query));
-          part.lanes |= Word{part.softmax.peak[lane] != kNoSink} << lane;
+          part.lanes |= Word{part.softmax.peak[lane] != kHiddenScore} << lane;
         });
         simd.widen(rows_of(outs[p], block.sample, block.first_head, first, block.queries),
                    part.sums);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cmath>
-#include <limits>
 
 #include "core/elements.h"
 #include "cpu/kernels.h"
@@ -21,22 +20,20 @@ struct Partial {
 
 /// What turns a lane of a Partial into its result.
 struct Normaliser {
-  float factor;  ///< −0 if the lane saw nothing.
+  float factor;  ///< kMark if the lane saw nothing.
   float peak;
   float total;  ///< The log-sum-exp is peak + log(total).
 };
 
-inline constexpr float kNoSink = -std::numeric_limits<float>::infinity();
-
 inline float sink_of(const std::optional<ConstView>& sinks, int64_t head) {
-  return sinks ? static_cast<float>(get(*sinks, head)) : kNoSink;
+  return sinks ? static_cast<float>(get(*sinks, head)) : kHiddenScore;
 }
 
 inline Normaliser normaliser(const Partial& partial, int lane, float sink) {
   const float total = (partial.lanes >> lane & 1) != 0 ? partial.softmax.total[lane] : 0.0F;
-  if (total == 0) return {-0.0F, sink, 1.0F};
+  if (total == 0) return {kMark, sink, 1.0F};
   const float peak = partial.softmax.peak[lane] * partial.softmax.unit;
-  if (sink == kNoSink) return {1 / total, peak, total};
+  if (sink == kHiddenScore) return {1 / total, peak, total};
   const float top = std::max(peak, sink);
   const float keep = std::exp(peak - top);
   const float with_sink = total * keep + std::exp(sink - top);

@@ -10,7 +10,7 @@ namespace {
 constexpr int32_t kStepKeys = 16;
 
 // Up to this many blocks of a head keep their lists.
-constexpr int64_t kKeptBlocks = 32;
+constexpr int64_t kKeptBlocks = 128;
 
 using BitSquare = std::array<Word, kWordBits>;
 

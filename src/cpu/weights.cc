@@ -27,7 +27,7 @@ void write_block(const Problem& problem, const Kernels& simd, const Block& block
       float factor = factors[lane];
       if (std::isnan(factor)) {  // Only the visible weights of such a row are NaN.
         for (float& weight : std::span(by_lane[lane], tile.size()))
-          weight = weight == 0 && std::signbit(weight) ? 0 : factor;
+          weight = is_mark(weight) ? 0 : factor;
         factor = 1;
       }
       simd.narrow(by_lane.from(lane), &factor,

@@ -13,32 +13,45 @@
 HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
 
-/// Up to a vector of elements at any stride, followed by zeros.
-template <class T>
-HWY_INLINE Vector load_some(const T* from, int64_t stride, int count) {
-  if (stride == 1 && count >= kWidth) return load(from);
-  std::array<T, kWidth> gathered = {};
-  for (int i = 0; i < std::min(count, kWidth); ++i) gathered[i] = from[i * stride];
-  return load(gathered.data());
-}
+/// Vector access to a caller's rows of T. Unless kWhole, elements may be strided, and the last
+/// vector of a row is padded with zeros.
+template <class T, bool kWhole, class Void>
+struct TypedRows : BasicRows<Void> {
+  using Element = std::conditional_t<std::is_const_v<Void>, const T, T>;
 
-template <class T>
-HWY_INLINE void store_some(Vector vector, T* to, int64_t stride, int count) {
-  if (stride == 1 && count >= kWidth) return store(vector, to);
-  std::array<T, kWidth> converted;
-  store(vector, converted.data());
-  for (int i = 0; i < std::min(count, kWidth); ++i) to[i * stride] = converted[i];
-}
-
-template <class T>
-void widen_rows(const ConstRows from, const Matrix to) {
-  for (int r = 0; r < from.count; ++r) {
-    const T* row = static_cast<const T*>(from.data) + r * from.stride;
-    for (int c = 0; c < from.channels; c += kWidth) {
-      store(load_some(row + c * from.channel_stride, from.channel_stride, from.channels - c),
-            to[r] + c);
-    }
+  HWY_INLINE Element* at(int row, int channel) const {
+    return static_cast<Element*>(this->data) + row * this->stride +
+           channel * (kWhole ? 1 : this->channel_stride);
   }
+
+  HWY_INLINE bool is_whole(int channel) const {
+    return kWhole || (this->channel_stride == 1 && channel + kWidth <= this->channels);
+  }
+
+  HWY_INLINE Vector read(int row, int channel) const {
+    if (is_whole(channel)) return load(at(row, channel));
+    std::array<T, kWidth> gathered = {};
+    for (int i = 0; i < std::min(this->channels - channel, kWidth); ++i)
+      gathered[i] = *at(row, channel + i);
+    return load(gathered.data());
+  }
+
+  HWY_INLINE void write(Vector vector, int row, int channel) const {
+    if (is_whole(channel)) return store(vector, at(row, channel));
+    std::array<T, kWidth> converted;
+    store(vector, converted.data());
+    for (int i = 0; i < std::min(this->channels - channel, kWidth); ++i)
+      *at(row, channel + i) = converted[i];
+  }
+};
+
+/// Calls body(TypedRows).
+template <class Void, class Body>
+HWY_INLINE void with_typed(const BasicRows<Void>& rows, const Body& body) {
+  with_element_type(rows.dtype, [&]<class T>(T) HWY_ATTR {
+    if (rows.has_whole_vectors(kWidth)) return body(TypedRows<T, true, Void>{rows});
+    body(TypedRows<T, false, Void>{rows});
+  });
 }
 
 /// Only a bias comes in float64. A finite one must stay finite, or it would hide its pair.
@@ -54,64 +67,67 @@ inline void widen_doubles(const ConstRows& from, Matrix to) {
   }
 }
 
-inline void widen(const ConstRows& from, Matrix to) {
+HWY_FLATTEN inline void widen(const ConstRows& from, const Matrix to) {
   if (from.dtype == DType::kFloat64) return widen_doubles(from, to);
-  with_element_type(from.dtype, [&]<class T>(T) HWY_ATTR { widen_rows<T>(from, to); });
-}
-
-template <class T>
-void narrow_rows(const ConstMatrix from, const float* factors, const Rows to) {
-  const Vector zero = hn::Zero(kF32);
-  for (int r = 0; r < to.count; ++r) {
-    T* row = static_cast<T*>(to.data) + r * to.stride;
-    const float factor = factors == nullptr ? 1.0F : factors[r];
-    const bool blank = from.data == nullptr || (factor == 0.0F && std::signbit(factor));
-    for (int c = 0; c < to.channels; c += kWidth) {
-      // Adding 0 turns −0 into +0, whose sign a hidden value might otherwise have decided.
-      const Vector value = blank ? zero : hn::MulAdd(load(from[r] + c), splat(factor), zero);
-      store_some(value, row + c * to.channel_stride, to.channel_stride, to.channels - c);
+  with_typed(from, [to](const auto rows) HWY_ATTR {
+    for (int r = 0; r < rows.count; ++r) {
+      for (int c = 0; c < rows.channels; c += kWidth) store(rows.read(r, c), to[r] + c);
     }
-  }
+  });
 }
 
-inline void narrow(ConstMatrix from, const float* factors, const Rows& to) {
-  with_element_type(to.dtype, [&]<class T>(T) HWY_ATTR { narrow_rows<T>(from, factors, to); });
+HWY_FLATTEN inline void narrow(const ConstMatrix from, const float* factors, const Rows& to) {
+  with_typed(to, [from, factors](const auto rows) HWY_ATTR {
+    const Vector zero = hn::Zero(kF32);
+    for (int r = 0; r < rows.count; ++r) {
+      const float factor = factors == nullptr ? 1.0F : factors[r];
+      if (from.data == nullptr || is_mark(factor)) {
+        for (int c = 0; c < rows.channels; c += kWidth) rows.write(zero, r, c);
+        continue;
+      }
+      // Adding 0 turns −0 into +0, whose sign a hidden value might otherwise have decided.
+      for (int c = 0; c < rows.channels; c += kWidth)
+        rows.write(hn::MulAdd(load(from[r] + c), splat(factor), zero), r, c);
+    }
+  });
 }
 
-/// Each round of unzipping rotates the bits of an element's index by one place.
-HWY_INLINE void transpose_square(std::array<Vector, kWidth>& square) {
+/// Each round of unzipping rotates the bits of an element's index by one place. A function of its
+/// own, or the compiler keeps every row's address on the stack.
+template <bool kWhole>
+HWY_FLATTEN HWY_NOINLINE void transpose_square(ConstMatrix from, int rows, Matrix to) {
+  std::array<Vector, kWidth> square;
+  unrolled<kWidth>(
+      [&](int i) HWY_ATTR { square[i] = kWhole || i < rows ? load(from[i]) : hn::Zero(kF32); });
   unrolled<std::countr_zero(unsigned{kWidth})>([&](int) HWY_ATTR {
     const std::array<Vector, kWidth> before = square;
     unrolled<kWidth / 2>([&](int i) HWY_ATTR {
       unzip(before[2 * i], before[2 * i + 1], square[i], square[i + kWidth / 2]);
     });
   });
+  unrolled<kWidth>([&](int i) HWY_ATTR { store(square[i], to[i]); });
 }
 
-HWY_FLATTEN inline void transpose(const ConstMatrix from, int rows, int columns, const Matrix to) {
+inline void transpose(const ConstMatrix from, int rows, int columns, const Matrix to) {
   for (int r = 0; r < rows; r += kWidth) {
-    for (int c = 0; c < columns; c += kWidth) {
-      std::array<Vector, kWidth> square;
-      unrolled<kWidth>([&](int i) HWY_ATTR {
-        square[i] = r + i < rows ? load(from[r + i] + c) : hn::Zero(kF32);
-      });
-      transpose_square(square);
-      unrolled<kWidth>([&](int i) HWY_ATTR { store(square[i], to[c + i] + r); });
-    }
+    const auto square = r + kWidth <= rows ? transpose_square<true> : transpose_square<false>;
+    for (int c = 0; c < columns; c += kWidth) square(from.from(r, c), rows - r, to.from(c, r));
   }
 }
 
 /// Adding one to an exponent of all ones, which NaN and infinity have, carries into the sign.
-inline bool all_finite(const ConstMatrix matrix, int rows, int columns, bool paired) {
+HWY_FLATTEN inline bool all_finite(const ConstMatrix matrix, int rows, int columns, bool paired) {
   const uint32_t halves = paired ? 0x10001 : 0x10000;
-  const auto exponents = hn::Set(kU32, 0x7F80 * halves);
   auto carries = hn::Zero(kU32);
-  for (int r = 0; r < rows; ++r) {
-    for (int c = 0; c < columns; c += kWidth) {
-      const auto bits = hn::BitCast(kU32, load_some(matrix[r] + c, 1, columns - c));
-      carries = hn::Or(carries, hn::Add(hn::And(bits, exponents), hn::Set(kU32, 0x80 * halves)));
+  with_typed(rows_of(matrix, rows, columns), [&](const auto words) HWY_ATTR {
+    for (int r = 0; r < rows; ++r) {
+      for (int c = 0; c < columns; c += kWidth) {
+        const auto exponents =
+            hn::And(hn::BitCast(kU32, words.read(r, c)), hn::Set(kU32, 0x7F80 * halves));
+        carries = hn::Or(carries, hn::Add(exponents, hn::Set(kU32, 0x80 * halves)));
+      }
     }
-  }
+  });
   return hn::AllTrue(kU32,
                      hn::Eq(hn::And(carries, hn::Set(kU32, 0x8000 * halves)), hn::Zero(kU32)));
 }

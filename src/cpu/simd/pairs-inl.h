@@ -28,48 +28,37 @@ HWY_INLINE __m512i round_both(Vector first, Vector second) {
 }
 
 /// Words that each hold a lane of `low` and the same lane of `high`.
+template <class Source>
 HWY_INLINE Vector zip_pairs(Vector low, Vector high) {
+  if constexpr (std::is_same_v<Source, const BFloat16>) {  // No rounding to do.
+    return hn::Or(high, hn::BitCast(kF32, hn::ShiftRight<16>(hn::BitCast(kU32, low))));
+  }
   const auto lane = hn::Iota(kU32, 0);
   const auto sources = hn::Or(lane, hn::ShiftLeft<16>(hn::Add(lane, hn::Set(kU32, kWidth))));
   return {_mm512_castsi512_ps(_mm512_permutexvar_epi16(sources.raw, round_both(low, high)))};
 }
 
-template <class T>
-void pair_channels_of(const ConstRows from, const Matrix to) {
-  for (int r = 0; r < from.count; ++r) {
-    const T* row = static_cast<const T*>(from.data) + r * from.stride;
-    const auto part = [&](int c) HWY_ATTR {
-      if (c >= from.channels) return hn::Zero(kF32);
-      return load_some(row + c * from.channel_stride, from.channel_stride, from.channels - c);
-    };
-    for (int c = 0; c < from.channels; c += 2 * kWidth) {
-      _mm512_storeu_si512(to[r] + c / 2, round_both(part(c), part(c + kWidth)));
+HWY_FLATTEN inline void pair_channels(const ConstRows& from, const Matrix to) {
+  with_typed(from, [to](const auto rows) HWY_ATTR {
+    for (int r = 0; r < rows.count; ++r) {
+      for (int c = 0; c < rows.channels; c += 2 * kWidth) {
+        const Vector second =
+            c + kWidth < rows.channels ? rows.read(r, c + kWidth) : hn::Zero(kF32);
+        _mm512_storeu_si512(to[r] + c / 2, round_both(rows.read(r, c), second));
+      }
     }
-  }
+  });
 }
 
-template <class T>
-void pair_rows_of(const ConstRows from, const Matrix to) {
-  for (int r = 0; r < from.count; r += 2) {
-    const T* row = static_cast<const T*>(from.data) + r * from.stride;
-    for (int c = 0; c < from.channels; c += kWidth) {
-      const auto part = [&](const T* start) HWY_ATTR {
-        return load_some(start + c * from.channel_stride, from.channel_stride, from.channels - c);
-      };
-      const Vector high = r + 1 < from.count ? part(row + from.stride) : hn::Zero(kF32);
-      store(zip_pairs(part(row), high), to[r / 2] + c);
+HWY_FLATTEN inline void pair_rows(const ConstRows& from, const Matrix to) {
+  with_typed(from, [to]<class Typed>(const Typed rows) HWY_ATTR {
+    for (int r = 0; r < rows.count; r += 2) {
+      for (int c = 0; c < rows.channels; c += kWidth) {
+        const Vector high = r + 1 < rows.count ? rows.read(r + 1, c) : hn::Zero(kF32);
+        store(zip_pairs<typename Typed::Element>(rows.read(r, c), high), to[r / 2] + c);
+      }
     }
-  }
-}
-
-HWY_FLATTEN inline void pair_channels(const ConstRows& from, Matrix to) {
-  if (from.dtype == DType::kFloat32) return pair_channels_of<float>(from, to);
-  pair_channels_of<BFloat16>(from, to);
-}
-
-HWY_FLATTEN inline void pair_rows(const ConstRows& from, Matrix to) {
-  if (from.dtype == DType::kFloat32) return pair_rows_of<float>(from, to);
-  pair_rows_of<BFloat16>(from, to);
+  });
 }
 
 /// The arithmetic of a `paired` product. See FloatArithmetic.

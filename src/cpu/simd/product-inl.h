@@ -22,7 +22,6 @@ struct FloatArithmetic {
 
 // A register tile has sums for kRows × kVectors, at least 8 of them to hide the adder's latency,
 // and leaves registers for a row of B and a word of A.
-constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 constexpr int kPanelVectors = kHas32Registers ? 4 : 3;
 
 constexpr int tile_rows(int vectors) {
@@ -70,7 +69,7 @@ HWY_INLINE void multiply_tile(const Product& product, int row, int column,
 
   int steps = product.depth;
   do {
-    __builtin_prefetch(reinterpret_cast<const void*>(sweep.next), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(sweep.next), 0, 3);
     sweep.next += sweep.step;
     std::array<Vector, kVectors> b_row;
     unrolled<kVectors>([&](int v) HWY_ATTR { b_row[v] = load(b + v * kWidth); });

@@ -23,23 +23,32 @@ HWY_INLINE Vector largest(const float* scores, int count, int64_t step, Vector p
   return hn::Max(hn::Max(chains[0], chains[1]), hn::Max(chains[2], chains[3]));
 }
 
+HWY_INLINE Vector marked_if_hidden(Vector score, Vector weight) {
+  return hn::IfThenElse(hn::Eq(score, splat(kHiddenScore)), splat(kMark), weight);
+}
+
 /// Replaces such vectors by their weights, and gives the sum of those. The peak is subtracted
 /// before any scaling, which is exact for the scores that matter, however large they are.
-template <bool kMark>
+template <bool kMarks>
 HWY_INLINE Vector exponentiate(float* scores, int count, int64_t step, Vector peak, Vector factor) {
   Vector total = hn::Zero(kF32);
-  for (int i = 0; i < count; ++i) {
-    const Vector score = load(scores + i * step);
-    Vector weight = exp2_of_product(hn::Sub(score, peak), factor);
-    total = hn::Add(total, weight);
-    if (kMark)
-      weight = hn::IfThenElse(hn::Eq(score, splat(kHiddenScore)), splat(kHiddenWeight), weight);
-    store(weight, scores + i * step);
-  }
+  in_batches(count, [&]<class Size>(Size, int first) HWY_ATTR {
+    Batch<Size::value> gaps;
+    unrolled<Size::value>(
+        [&](int i) HWY_ATTR { gaps[i] = hn::Sub(load(scores + (first + i) * step), peak); });
+    const auto weights = exp2_of_product(gaps, factor);
+    Vector sum = weights[0];
+    unrolled<Size::value>([&](int i) HWY_ATTR {
+      float* score = scores + (first + i) * step;
+      if (i > 0) sum = hn::Add(sum, weights[i]);
+      store(kMarks ? marked_if_hidden(load(score), weights[i]) : weights[i], score);
+    });
+    total = hn::Add(total, sum);
+  });
   return total;
 }
 
-template <bool kMark>
+template <bool kMarks>
 HWY_INLINE void update_key_major(const Patch patch, Softmax& softmax, const Matrix scores) {
   const Vector factor = splat(softmax.unit * kLog2E);
   for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth) {
@@ -47,14 +56,14 @@ HWY_INLINE void update_key_major(const Patch patch, Softmax& softmax, const Matr
     const Vector peak = largest(scores.data + lane, patch.keys.size(), scores.stride, old_peak);
     const Vector rescale = exp2_of_product(hn::Sub(old_peak, peak), factor);
     const Vector total =
-        exponentiate<kMark>(scores.data + lane, patch.keys.size(), scores.stride, peak, factor);
+        exponentiate<kMarks>(scores.data + lane, patch.keys.size(), scores.stride, peak, factor);
     store(peak, &softmax.peak[lane]);
     store(rescale, &softmax.rescale[lane]);
     store(hn::MulAdd(load(&softmax.total[lane]), rescale, total), &softmax.total[lane]);
   }
 }
 
-template <bool kMark>
+template <bool kMarks>
 HWY_INLINE void update_lane_major(const Patch patch, Softmax& softmax, const Matrix scores) {
   const Vector factor = splat(softmax.unit * kLog2E);
   const int vectors = ceil_div(patch.keys.size(), kWidth);
@@ -66,7 +75,7 @@ HWY_INLINE void update_lane_major(const Patch patch, Softmax& softmax, const Mat
     const Vector old_peak = splat(softmax.peak[lane]);
     const Vector peak = hn::MaxOfLanes(kF32, largest(row, vectors, kWidth, old_peak));
     const float rescale = hn::GetLane(exp2_of_product(hn::Sub(old_peak, peak), factor));
-    const float total = sum_of(exponentiate<kMark>(row, vectors, kWidth, peak, factor));
+    const float total = sum_of(exponentiate<kMarks>(row, vectors, kWidth, peak, factor));
     softmax.peak[lane] = hn::GetLane(peak);
     softmax.rescale[lane] = rescale;
     softmax.total[lane] = softmax.total[lane] * rescale + total;
@@ -89,23 +98,28 @@ HWY_FLATTEN inline void differentiate_softmax(const Patch& given, const SoftmaxG
                                               const Matrix scores, const Matrix d_weights) {
   const Patch patch = given;
   const Vector unit = splat(softmax.unit);
-  const Vector mark = splat(kHiddenWeight);
   for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth) {
     const Vector lse = load(&softmax.lse[lane]);
     const Vector baseline = load(&softmax.baseline[lane]);
-    for (int key = 0; key < patch.keys.size(); ++key) {
-      const Vector score = load(scores[key] + lane);
-      // Rounded as the forward pass rounded the peak, so that the difference is never far above 0.
-      const Vector weight = exp2_of_product(hn::Sub(hn::Mul(score, unit), lse), splat(kLog2E));
-      Vector d_score = hn::Mul(weight, hn::Sub(load(d_weights[key] + lane), baseline));
-      if (softcap_slope.data != nullptr)
-        d_score = hn::Mul(d_score, load(softcap_slope[key] + lane));
-      // Adding 0 keeps a visible pair from looking marked.
-      d_score = hn::MulAdd(d_score, splat(scale), hn::Zero(kF32));
-      const LaneMask hidden = hn::Eq(score, splat(kHiddenScore));
-      store(hn::IfThenElse(hidden, mark, weight), scores[key] + lane);
-      store(hn::IfThenElse(hidden, mark, d_score), d_weights[key] + lane);
-    }
+    in_batches(patch.keys.size(), [&]<class Size>(Size, int first) HWY_ATTR {
+      // Rounded as the forward pass rounded the peak, so that a gap is never far above 0.
+      Batch<Size::value> gaps;
+      unrolled<Size::value>([&](int i) HWY_ATTR {
+        gaps[i] = hn::Sub(hn::Mul(load(scores[first + i] + lane), unit), lse);
+      });
+      const auto weights = exp2_of_product(gaps, splat(kLog2E));
+      unrolled<Size::value>([&](int i) HWY_ATTR {
+        const int key = first + i;
+        Vector d_score = hn::Mul(weights[i], hn::Sub(load(d_weights[key] + lane), baseline));
+        if (softcap_slope.data != nullptr)
+          d_score = hn::Mul(d_score, load(softcap_slope[key] + lane));
+        // Adding 0 keeps a visible pair from looking marked.
+        d_score = hn::MulAdd(d_score, splat(scale), hn::Zero(kF32));
+        const Vector score = load(scores[key] + lane);
+        store(marked_if_hidden(score, weights[i]), scores[key] + lane);
+        store(marked_if_hidden(score, d_score), d_weights[key] + lane);
+      });
+    });
   }
 }
 

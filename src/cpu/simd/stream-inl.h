@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
 
 // How far ahead of the row in hand memory is asked for.
-constexpr int64_t kStreamBytes = 4096;
+constexpr int64_t kStreamBytes = 12288;
 
 template <class T>
 HWY_INLINE int64_t stream_lead(const ConstRows& rows) {

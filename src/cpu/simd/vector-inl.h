@@ -8,8 +8,8 @@
 
 #include <hwy/highway.h>
 
-#include <cstring>
-#include <limits>
+#include <array>
+#include <bit>
 
 #include "cpu/kernels.h"
 
@@ -28,8 +28,7 @@ constexpr hn::Rebind<uint16_t, Floats> kU16;
 constexpr int kWidth = static_cast<int>(hn::MaxLanes(kF32));
 static_assert(kWidestVector % kWidth == 0);
 
-constexpr float kHiddenScore = -std::numeric_limits<float>::infinity();
-constexpr float kHiddenWeight = -0.0F;
+constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kF32, value); }
 
