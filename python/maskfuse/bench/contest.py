@@ -53,7 +53,7 @@ def contest(
                 call = set_up()
                 result = call()
             except Exception as error:  # Each peer has its own errors for what it cannot run.
-                faults.append(f"{peer} ({form}) cannot run it: {_first_line(error)}")
+                faults.append(f"{peer} ({form}) cannot run it: {first_line(error)}")
                 continue
             if agree(expected, result):
                 sound[form] = call
@@ -72,5 +72,5 @@ def contest(
     return row
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:160]

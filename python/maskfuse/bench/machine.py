@@ -30,3 +30,9 @@ def describe() -> dict[str, Any]:
         "threads": mf.get_num_threads(),
         "versions": {name: importlib.import_module(name).__version__ for name in packages},
     }
+
+
+def summary(machine: dict[str, Any]) -> str:
+    """One line for what `describe` gave."""
+    versions = ", ".join(map(" ".join, machine["versions"].items()))
+    return f"{machine['cpu']}, {machine['simd']}, {machine['threads']} threads; {versions}"

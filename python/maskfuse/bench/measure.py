@@ -19,7 +19,8 @@ def our_call(problem: Problem) -> Call:
 
 def attention_row(workload: Workload, peer_names: Sequence[str], seconds: float) -> Row:
     problem = Problem(workload)
-    row = Row(workload.name, workload.shape(), flop=problem.flop())
+    layout = "" if workload.layout == "BHLD" else f"; {workload.layout}"
+    row = Row(workload.name, workload.shape() + layout, flop=problem.flop())
     offers = peers.offers(peer_names, problem)
     return contest(row, our_call(problem), offers, problem.agree, seconds, problem.synchronize)
 

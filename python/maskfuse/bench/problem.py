@@ -29,6 +29,10 @@ def needs_torch(workload: Workload) -> bool:
     return workload.backward or workload.dtype == "bfloat16" or workload.device != "cpu"
 
 
+def runnable(workload: Workload) -> bool:
+    return installed("torch") or not needs_torch(workload)
+
+
 class Problem:
     """Holds tensors where PyTorch is installed, and NumPy arrays otherwise."""
 

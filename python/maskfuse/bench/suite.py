@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from maskfuse.bench.contest import Row
@@ -13,9 +14,15 @@ class Settings:
     workloads: Sequence[str] | None = None  # None means all of a suite's own.
     peers: Sequence[str] | None = None  # None means those of a suite's own that are installed.
     seconds: float = 0.5  # Of timing, for each contestant on each row.
+    seed: int = 0
+    count: int = 48  # Of problems in the sweep.
+    program: Path | None = None  # The build of bench/attention.cc.
+
+    def wants(self, name: str) -> bool:
+        return self.workloads is None or name in self.workloads
 
     def pick(self, workloads: Iterable[Workload]) -> list[Workload]:
-        return [w for w in workloads if self.workloads is None or w.name in self.workloads]
+        return [w for w in workloads if self.wants(w.name)]
 
 
 @dataclass(frozen=True)
@@ -26,3 +33,4 @@ class Suite:
     unit: Literal["ms", "MiB"] = "ms"
     detail: str = "B, H, L, D"  # The heading of the rows' details.
     rate: Literal["GFLOP/s", "TFLOP/s"] | None = "GFLOP/s"
+    worst_first: bool = False

@@ -7,36 +7,38 @@ from maskfuse._extras import require
 from maskfuse.bench import peers
 from maskfuse.bench.measure import attention_row, mask_row
 from maskfuse.bench.memory import memory_row
-from maskfuse.bench.problem import DROPOUT, installed, needs_torch
+from maskfuse.bench.problem import DROPOUT, runnable
 from maskfuse.bench.suite import Settings, Suite
 from maskfuse.bench.workloads import CPU_TABLE, Workload
 
 
 def forward(settings: Settings) -> Suite:
-    return attention_suite("Forward", _table(settings), peers.choose(settings.peers), settings)
+    return attention_suite(
+        "Forward", forward_table(settings), peers.choose(settings.peers), settings
+    )
 
 
 def backward(settings: Settings) -> Suite:
-    names = _training_peers(settings)
-    return attention_suite("Forward + backward", _training_table(settings), names, settings)
+    names = training_peers(settings)
+    return attention_suite("Forward + backward", training_table(settings), names, settings)
 
 
 def dropout(settings: Settings) -> Suite:
-    workloads = [replace(w, option="dropout") for w in _training_table(settings)]
+    workloads = [replace(w, option="dropout") for w in training_table(settings)]
     title = f"Forward + backward with dropout {DROPOUT}"
-    return attention_suite(title, workloads, _training_peers(settings), settings)
+    return attention_suite(title, workloads, training_peers(settings), settings)
 
 
 def masks(settings: Settings) -> Suite:
-    names = [name for name in peers.choose(settings.peers) if name != "ort"]
-    masked = [w for w in _table(settings) if w.mask != "none"]
+    names = [name for name in peers.choose(settings.peers) if name in ("sdpa", "flex", "formula")]
+    masked = [w for w in forward_table(settings) if w.mask != "none"]
     rows = {w.name: partial(mask_row, w, names, settings.seconds) for w in masked}
     return Suite("Building and planning the mask", names, rows, rate=None)
 
 
 def memory(settings: Settings) -> Suite:
-    names = _training_peers(settings)
-    rows = {w.name: partial(memory_row, w, names) for w in _training_table(settings)}
+    names = training_peers(settings)
+    rows = {w.name: partial(memory_row, w, names) for w in training_table(settings)}
     title = "Peak memory of forward + backward, with the mask and results, beyond the inputs"
     return Suite(title, names, rows, unit="MiB", rate=None)
 
@@ -48,15 +50,15 @@ def attention_suite(
     return Suite(title, peer_names, rows)
 
 
-def _table(settings: Settings) -> list[Workload]:
-    return [w for w in settings.pick(CPU_TABLE) if installed("torch") or not needs_torch(w)]
+def forward_table(settings: Settings) -> list[Workload]:
+    return list(filter(runnable, settings.pick(CPU_TABLE)))
 
 
-def _training_table(settings: Settings) -> list[Workload]:
-    return [replace(w, backward=True) for w in _table(settings) if w.name != "decode"]
+def training_table(settings: Settings) -> list[Workload]:
+    return [replace(w, backward=True) for w in forward_table(settings) if w.name != "decode"]
 
 
-def _training_peers(settings: Settings) -> list[str]:
+def training_peers(settings: Settings) -> list[str]:
     """Neither FlexAttention nor ONNX Runtime has a backward on a CPU."""
     require("torch", "bench")
-    return [name for name in peers.choose(settings.peers) if name not in ("flex", "ort")]
+    return [name for name in peers.choose(settings.peers) if name in ("sdpa", "formula")]

@@ -1,5 +1,6 @@
 """Times several calls against each other, so that none gains from its place in the queue."""
 
+import abc
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -12,6 +13,14 @@ _WARM_UP_SECONDS = 0.01
 _LONG_CALL_SECONDS = 0.1  # Beside this, waking a thread pool costs nothing.
 _NAP_SECONDS = 0.012  # Longer than a scheduler tick, which is when threads' CPU time is counted.
 _LONGEST_SPIN_SECONDS = 2.0
+
+
+class SelfTimed(abc.ABC):
+    """A call that runs in another process, where only its own clock leaves the launch out."""
+
+    @abc.abstractmethod
+    def seconds_per_call(self, seconds: float) -> float:
+        """Warms up, then repeats the call for about `seconds`."""
 
 
 def no_wait() -> None:
@@ -36,11 +45,8 @@ def race(
                 continue
             if len(names) > 1:
                 wait_until_idle()
-            each = taken[-1] if taken else 0.0
-            if each < _LONG_CALL_SECONDS:
-                each = _warm_up(calls[name], synchronize)
-            repeats = max(1, round(seconds / _ROUNDS / each))
-            taken.append(seconds_per_call(calls[name], repeats, synchronize))
+            last = taken[-1] if taken else 0.0
+            taken.append(_turn(calls[name], seconds / _ROUNDS, last, synchronize))
     return {name: statistics.median(taken) for name, taken in samples.items()}
 
 
@@ -65,6 +71,13 @@ def wait_until_idle() -> None:
         "a thread of this process never goes idle, and would slow whichever call is timed next; "
         "unset OMP_WAIT_POLICY and GOMP_SPINCOUNT"
     )
+
+
+def _turn(call: Call, seconds: float, last: float, synchronize: Call) -> float:
+    if isinstance(call, SelfTimed):
+        return call.seconds_per_call(seconds)
+    each = last if last >= _LONG_CALL_SECONDS else _warm_up(call, synchronize)
+    return seconds_per_call(call, max(1, round(seconds / each)), synchronize)
 
 
 def _warm_up(call: Call, synchronize: Call) -> float:

@@ -17,6 +17,7 @@ class Peer(NamedTuple):
 PEERS = {
     "sdpa": Peer("sdpa", ("torch",)),
     "flex": Peer("flex", ("torch",)),
+    "flex128": Peer("flex128", ("torch",)),
     "ort": Peer("ort", ("onnx", "onnxruntime")),
     "formula": Peer("formula", ()),
 }

@@ -1,6 +1,6 @@
 """PyTorch's FlexAttention, compiled for each problem's own shapes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from maskfuse.bench.timing import Call
 _BLOCK_SIZES = {"cpu": (128, 64, 32), "cuda": (128,)}
 
 
-def forms(problem: Problem) -> Forms:
+def forms(problem: Problem, block_sizes: Sequence[int] = ()) -> Forms:
     w = problem.workload
     if w.option in ("dropout", "sinks") or (w.backward and w.device == "cpu"):
         return {}
@@ -25,7 +25,7 @@ def forms(problem: Problem) -> Forms:
     create = torch.compile(create_block_mask, dynamic=False) if w.fresh_mask else create_block_mask
     return {
         f"blocks of {size}": partial(_attention, problem, _builder(problem, create, size))
-        for size in _BLOCK_SIZES[w.device]
+        for size in block_sizes or _BLOCK_SIZES[w.device]
         if size == 128 or size < w.keys
     }
 
