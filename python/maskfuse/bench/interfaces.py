@@ -23,7 +23,10 @@ class Match(NamedTuple):
 
 def _numpy(problem: Problem) -> Match:
     q, k, v = map(np.asarray, (problem.q, problem.k, problem.v))
-    options = {n: x if np.isscalar(x) else np.asarray(x) for n, x in problem.options.items()}
+    options: dict[str, Any] = {
+        name: value if isinstance(value, float) else np.asarray(value)
+        for name, value in problem.options.items()
+    }
     mask = problem.prepared(problem.mask)
     return Match(lambda: mf.attention(q, k, v, mask(), **options))
 

@@ -147,7 +147,7 @@ def _load(w: Workload, flop_limit: float) -> float:
 
 
 def _pick(rng: np.random.Generator, choices: Sequence[T]) -> T:
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]
 
 
 def _log_uniform(rng: np.random.Generator, low: int, high: int) -> int:
