@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "core/portable.h"
 #include "core/text.h"
 #include "maskfuse/runtime.h"
 
@@ -47,21 +48,33 @@ void InterruptPoll::operator()() {
   if (const auto check = interrupt_check.load()) check();
 }
 
-Tasks::Tasks(std::atomic<int64_t>& cursor, int64_t count, int threads, int64_t batch, bool polls)
-    : cursor_(cursor), count_(count), threads_(threads), batch_(batch) {
+Sharing::Sharing(int64_t count, double cost, int most_threads) : count(count) {
+  constexpr double kWorthAThread = 4e5;
+  // A batch should outlast taking it, and be small enough for uneven samples to even out.
+  constexpr double kLeastBatchCost = 1e6;
+  constexpr double kMostBatchCost = 6.4e7;
+  const bool is_small = count < 2 || cost * static_cast<double>(count) < kWorthAThread;
+  threads = is_small || forked ? 1 : std::min(most_threads, kMaxThreads);
+  const auto share = static_cast<double>(std::max<int64_t>(ceil_div<int64_t>(count, threads), 1));
+  least_batch = static_cast<int64_t>(std::clamp(kLeastBatchCost / cost, 1.0, share));
+  most_batch = static_cast<int64_t>(std::clamp(kMostBatchCost / cost, 1.0, share));
+}
+
+Tasks::Tasks(std::atomic<int64_t>& cursor, const Sharing& sharing, bool polls)
+    : cursor_(cursor), sharing_(sharing) {
   if (polls) poll_.emplace();
 }
 
 std::optional<int64_t> Tasks::next() {
-  if (taken_ == taken_end_) {
+  if (!holds_next()) {
     if (poll_) (*poll_)();
-    const int64_t left = count_ - cursor_.load(std::memory_order_relaxed);
-    const int64_t size = std::clamp<int64_t>(left / (int64_t{4} * threads_), 1, batch_);
-    taken_ = cursor_.fetch_add(size, std::memory_order_relaxed);
-    taken_end_ = taken_ + size;
+    const int64_t left = sharing_.count - taken_end_;
+    const int64_t size = std::clamp(left / (int64_t{4} * sharing_.threads), sharing_.least_batch,
+                                    sharing_.most_batch);
+    if (left > 0) taken_ = cursor_.fetch_add(size, std::memory_order_relaxed);
+    taken_end_ = std::min(taken_ + size, sharing_.count);
   }
-  if (taken_ >= count_) return std::nullopt;
-  return taken_++;
+  return holds_next() ? std::optional(taken_++) : std::nullopt;
 }
 
 bool Tasks::go_on() {
@@ -69,26 +82,27 @@ bool Tasks::go_on() {
   return cursor_.load(std::memory_order_relaxed) < kCancelled;
 }
 
-void share_tasks(int64_t count, int threads, int64_t batch,
-                 const std::function<void(Tasks&)>& worker) {
-  if (count == 0) return;
-  std::atomic<int64_t> cursor = 0;
-  if (threads <= 1 || count == 1 || forked) {
-    Tasks tasks(cursor, count, 1, batch, true);
+void share_tasks(const Sharing& sharing, const std::function<void(Tasks&)>& worker) {
+  if (sharing.count == 0) return;
+  // A cache line of its own, or each task taken would evict the calling thread's stack.
+  struct alignas(128) {
+    std::atomic<int64_t> cursor = 0;
+  } shared;
+  if (sharing.threads == 1) {
+    Tasks tasks(shared.cursor, sharing, true);
     return worker(tasks);
   }
 
   std::atomic_flag failed;
   std::exception_ptr failure;
-  // Even with fewer tasks the team stays whole: GCC's OpenMP ends the threads that a team omits.
-  threads = std::min(threads, kMaxThreads);
-#pragma omp parallel num_threads(threads)
+// Even with fewer tasks the team stays whole: GCC's OpenMP ends the threads that a team omits.
+#pragma omp parallel num_threads(sharing.threads)
   {
     try {
-      Tasks tasks(cursor, count, threads, batch, omp_get_thread_num() == 0);
+      Tasks tasks(shared.cursor, sharing, omp_get_thread_num() == 0);
       worker(tasks);
     } catch (...) {
-      cursor = kCancelled;
+      shared.cursor = kCancelled;
       if (!failed.test_and_set()) failure = std::current_exception();
     }
   }

@@ -18,39 +18,50 @@ class InterruptPoll {
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
 };
 
-/// One thread's access to a shared range of task numbers.
+/// Tasks 0 … count − 1, and how they are handed out.
+struct Sharing {
+  /// `cost` is roughly the multiply-adds of the largest task.
+  Sharing(int64_t count, double cost, int most_threads);
+
+  int64_t count;
+  int threads;  ///< 1, if the work would be done before another thread had woken up.
+  int64_t least_batch;
+  int64_t most_batch;
+};
+
+/// The cost of tasks that are to be taken one at a time.
+inline constexpr double kLargeTask = 1e8;
+
+/// One thread's access to shared tasks.
 class Tasks {
  public:
-  Tasks(std::atomic<int64_t>& cursor, int64_t count, int threads, int64_t batch, bool polls);
+  Tasks(std::atomic<int64_t>& cursor, const Sharing& sharing, bool polls);
 
-  /// The next task that no thread has taken. They are handed out in ascending order.
+  /// The next task that no thread has taken. They are handed out in ascending order, in batches of
+  /// neighbours that shrink towards the end.
   std::optional<int64_t> next();
 
   /// Whether `next` is sure to give the task after the last one.
-  bool holds_next() const { return taken_ < taken_end_ && taken_ < count_; }
+  bool holds_next() const { return taken_ < taken_end_; }
 
   /// For long tasks to call now and then: lets an interrupt in, and says whether to continue.
   bool go_on();
 
  private:
   std::atomic<int64_t>& cursor_;
-  int64_t count_;
-  int threads_;
-  int64_t batch_;
+  Sharing sharing_;
   int64_t taken_ = 0;
   int64_t taken_end_ = 0;
   std::optional<InterruptPoll> poll_;
 };
 
-/// Runs `worker` on up to `threads` threads, which share tasks 0 … count − 1. A thread takes up to
-/// `batch` neighbours at a time, and fewer near the end. The first exception is rethrown.
-void share_tasks(int64_t count, int threads, int64_t batch,
-                 const std::function<void(Tasks&)>& worker);
+/// Runs `worker` on each thread. The first exception that any of them throws is rethrown.
+void share_tasks(const Sharing& sharing, const std::function<void(Tasks&)>& worker);
 
-/// `share_tasks` for tasks that need no state of their own thread.
+/// `share_tasks` for large tasks that need no state of their own thread.
 template <class Body>
 void parallel_for(int64_t count, int threads, const Body& body) {
-  share_tasks(count, threads, 1, [&](Tasks& tasks) {
+  share_tasks({count, kLargeTask, threads}, [&](Tasks& tasks) {
     while (const auto task = tasks.next()) body(*task);
   });
 }

@@ -14,29 +14,27 @@ Attender::Attender(const Problem& problem, const Kernels& kernels, Layout layout
       sums_(layout == Layout::kKeyMajor ? Scratch(problem.value_size, kBlockLanes)
                                         : Scratch(kWidestVector, problem.value_size)) {}
 
-void Attender::attend(const Block& block, const TileList& list, Partial& result) {
+void Attender::attend(const Visit& visit, Partial& result) {
+  const TileList& list = *visit.tiles;
   result.lanes = list.lanes();
   if (result.lanes == 0) return;
   result.softmax.unit = scorer_.unit();
   result.softmax.peak.fill(std::numeric_limits<float>::lowest());  // Finite, to avoid inf − inf.
   result.softmax.total.fill(0);
-  scorer_.start(block, list);
+  scorer_.start(visit);
   const std::span<const Tile> tiles = list.tiles();
 
   if (layout_ == Layout::kLaneMajor) {
-    std::fill(result.sums[0], result.sums[block.lanes()], 0.0F);
+    std::fill(result.sums[0], result.sums[visit.block.lanes()], 0.0F);
     for (const Tile& tile : tiles) add_values_by_lane(tile, scorer_.score(tile), result);
     return;
   }
 
-  const KeyRange lanes = lane_range(list.lanes(), kernels_.width);
-  const bool first_sets_all = lane_range(tiles[0].lanes, kernels_.width) == lanes;
-  if (!first_sets_all) std::fill(sums_[0], sums_[problem_.value_size], 0.0F);
+  const Range lanes = lane_range(list.lanes(), kernels_.width);
+  if (!list.first_has_all_vectors(kernels_.width))
+    std::fill(sums_[0], sums_[problem_.value_size], 0.0F);
   for (size_t t = 0; t < tiles.size(); ++t) {
-    if (t + 1 < tiles.size()) {
-      scorer_.prefetcher().push(scorer_.key_rows(problem_.v, tiles[t + 1]));
-      scorer_.prefetcher().push(scorer_.key_rows(problem_.k, tiles[t + 1]));
-    }
+    if (t + 1 < tiles.size()) scorer_.prefetch(tiles[t + 1]);
     add_values_by_key(tiles[t], scorer_.score(tiles[t]), result.softmax, t == 0);
   }
   kernels_.transpose(sums_.from(0, lanes.begin), static_cast<int>(problem_.value_size),

@@ -11,7 +11,7 @@ class Attender {
   Attender(const Problem& problem, const Kernels& kernels, Layout layout);
 
   Scorer& scorer() { return scorer_; }
-  void attend(const Block& block, const TileList& tiles, Partial& result);
+  void attend(const Visit& visit, Partial& result);
 
  private:
   void add_values_by_key(const Tile& tile, const Patch& patch, Softmax& softmax, bool is_first);

@@ -5,7 +5,6 @@
 #include "core/threads.h"
 #include "cpu/cpu.h"
 #include "cpu/differentiator.h"
-#include "cpu/schedule.h"
 
 namespace maskfuse::cpu {
 namespace {
@@ -14,13 +13,14 @@ namespace {
 struct Task {
   int64_t first_block;
   int64_t blocks;
-  KeyRange keys;
+  Range keys;
   bool for_queries;
   bool for_keys;
 };
 
 // A head that is split computes its scores twice: once for d_q, and once for d_k and d_v.
 constexpr double kSplitCost = 1.5;
+constexpr double kLeastSplitCost = 4e6;
 
 /// The keys that a typical row of the sample spans.
 double typical_keys(const Problem& problem, int64_t sample) {
@@ -57,8 +57,7 @@ std::vector<Task> make_tasks(const Problem& problem, const Partition& partition,
   std::vector<std::pair<double, int64_t>> samples;
   double total = 0;
   for (int64_t sample = 0; sample < problem.batch; ++sample) {
-    const double cost =
-        block_cost(problem, partition, static_cast<int64_t>(typical_keys(problem, sample)));
+    const double cost = partition.cost(static_cast<int64_t>(typical_keys(problem, sample)));
     samples.emplace_back(cost, sample);
     total += cost * static_cast<double>(problem.kv_heads);
   }
@@ -95,16 +94,16 @@ class Backward {
         upstream_(upstream),
         gradients_(gradients),
         partition_(problem),
-        head_cost_(2.5 * block_cost(problem, partition_, problem.keys) *
-                   static_cast<double>(partition_.per_kv_head())),
-        threads_(threads_for(problem,
-                             head_cost_ * static_cast<double>(problem.batch * problem.kv_heads))) {}
+        head_cost_(2.5 * partition_.cost(problem.keys) *
+                   static_cast<double>(partition_.per_kv_head())) {}
 
   void run() {
     if (gradients_.d_sinks) sink_terms_.resize(problem_.batch * problem_.heads * problem_.queries);
-    const std::vector<Task> list = make_tasks(problem_, partition_, threads_);
+    const bool is_worth_splitting = head_cost_ > kLeastSplitCost;
+    const std::vector<Task> list =
+        make_tasks(problem_, partition_, is_worth_splitting ? problem_.threads : 1);
     const bool is_split = std::ssize(list) > problem_.batch * problem_.kv_heads;
-    share_tasks(std::ssize(list), threads_, is_split ? 1 : batch_for(head_cost_),
+    share_tasks({std::ssize(list), is_split ? kLargeTask : head_cost_, problem_.threads},
                 [&](Tasks& tasks) { work(list, tasks); });
     if (gradients_.d_bias) sum_bias();
     if (gradients_.d_sinks) sum_sinks();
@@ -115,6 +114,7 @@ class Backward {
     Differentiator differentiator(problem_, kernels_, upstream_, gradients_);
     Tiler tiler(problem_, kernels_.width);
     std::optional<KeySums> sums;
+    std::optional<Visit> ahead;
     while (const auto index = tasks.next()) {
       const Task& task = list[*index];
       Wanted wanted = {.d_q = task.for_queries};
@@ -126,37 +126,49 @@ class Backward {
       }
       const int64_t end = task.first_block + task.blocks;
       for (int64_t at = task.first_block; at < end && tasks.go_on(); ++at) {
-        const Block block = partition_[at];
-        const bool has_next = at + 1 < end || tasks.holds_next();
-        differentiator.prefetcher().clear();
-        if (has_next)
-          prefetch(partition_[at + 1 < end ? at + 1 : list[*index + 1].first_block],
-                   differentiator.prefetcher());
-        differentiator.run(block, tiler.tiles(block, task.keys), wanted);
+        const Visit visit = ahead ? *ahead : tiler.visit(partition_[at], task.keys);
+        ahead.reset();
+        if (at + 1 < end) {
+          ahead = tiler.visit(partition_[at + 1], task.keys);
+        } else if (tasks.holds_next()) {
+          ahead = tiler.visit(partition_[list[*index + 1].first_block], list[*index + 1].keys);
+        }
+        prefetch(visit, ahead, at + 1 == end, differentiator.prefetcher());
+        differentiator.run(visit, wanted);
       }
       const Block first = partition_[task.first_block];
       if (task.for_keys) sums->write(kernels_, first.sample, first.kv_head, gradients_);
     }
   }
 
-  void prefetch(const Block& block, Prefetcher& prefetcher) const {
-    for (const ConstView& array :
-         {ConstView(gradients_.d_q), upstream_.out, upstream_.d_out, problem_.q}) {
-      prefetcher.push(
-          rows_of(array, block.sample, block.first_head, block.first_query, block.queries));
+  /// This block's results and the next one's first inputs, the most urgent last.
+  void prefetch(const Visit& visit, const std::optional<Visit>& ahead, bool ends_head,
+                Prefetcher& prefetcher) const {
+    prefetcher.clear();
+    if (ends_head) {
+      const int64_t keys = std::min<int64_t>(problem_.keys, 2 * kTileKeys);
+      for (const View* array : {&gradients_.d_v, &gradients_.d_k}) {
+        prefetcher.push(rows_of(*array, visit.block.sample, visit.block.kv_head, 0, keys));
+      }
     }
+    if (ahead)
+      ahead->prefetch(prefetcher, {&upstream_.out, &upstream_.d_out, &problem_.q},
+                      {&problem_.v, &problem_.k});
+    prefetcher.push(visit.block.first_rows(gradients_.d_q));
   }
 
   /// A pass of its own, in which a task owns some of d_bias and visits every block that adds to it.
   void sum_bias() const {
     const View& d_bias = *gradients_.d_bias;
+    if (d_bias.empty()) return;
     fill_zero(d_bias);
     const int64_t query_blocks = partition_.query_blocks();
     const std::array<int64_t, 3> all = {problem_.batch, problem_.heads, query_blocks};
     const std::array<int64_t, 3> owned = {d_bias.shape[0], d_bias.shape[1],
                                           d_bias.shape[2] == 1 ? 1 : query_blocks};
     const int64_t count = owned[0] * owned[1] * owned[2];
-    share_tasks(count, threads_, 1, [&](Tasks& tasks) {
+    const double cost = head_cost_ * static_cast<double>(problem_.batch * problem_.kv_heads);
+    share_tasks({count, cost / static_cast<double>(count), problem_.threads}, [&](Tasks& tasks) {
       Differentiator differentiator(problem_, kernels_, upstream_, gradients_);
       Tiler tiler(problem_, kernels_.width);
       while (const auto task = tasks.next()) {
@@ -175,7 +187,7 @@ class Backward {
               at[0], at[1] / problem_.group(),
               at[1], first,
               1,     static_cast<int>(std::min<int64_t>(kBlockLanes, problem_.queries - first))};
-          differentiator.run(block, tiler.tiles(block, {0, static_cast<int32_t>(problem_.keys)}),
+          differentiator.run(tiler.visit(block, {0, static_cast<int32_t>(problem_.keys)}),
                              {.d_bias = true});
         }
       }
@@ -199,7 +211,7 @@ class Backward {
   const Kernels& kernels_ = kernels();
   Partition partition_;
   double head_cost_;
-  int threads_;
+
   std::vector<float> sink_terms_;
 };
 

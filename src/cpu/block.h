@@ -3,8 +3,10 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
+#include "cpu/matrix.h"
 #include "plan/problem.h"
 
 namespace maskfuse::cpu {
@@ -22,6 +24,11 @@ struct Block {
   int queries;
 
   int lanes() const { return heads * queries; }
+
+  /// The rows of the first head in an array with a row for each query.
+  ConstRows first_rows(const ConstView& array) const {
+    return rows_of(array, sample, first_head, first_query, queries);
+  }
 
   /// Calls visit(head, its first lane) for each head.
   template <class Visit>
@@ -44,7 +51,8 @@ class Partition {
  public:
   /// A few queries share a block with those of other heads, so that K and V are read once for all.
   explicit Partition(const Problem& problem)
-      : queries_(problem.queries),
+      : channels_(problem.head_size + problem.value_size),
+        queries_(problem.queries),
         kv_heads_(problem.kv_heads),
         group_(problem.group()),
         block_heads_(std::clamp<int64_t>(kBlockLanes / queries_, 1, group_)),
@@ -56,6 +64,14 @@ class Partition {
   int64_t query_blocks() const { return query_blocks_; }
   int most_lanes() const {
     return static_cast<int>(block_heads_ * std::min<int64_t>(queries_, kBlockLanes));
+  }
+
+  /// About the multiply-adds of one block's forward pass over `keys` keys.
+  double cost(int64_t keys) const {
+    constexpr int kLeastLanes = 8;  // Fewer wait for memory.
+    constexpr int kSetUpKeys = 24;  // Reading queries and writing results.
+    return static_cast<double>(std::max(most_lanes(), kLeastLanes) * (keys + kSetUpKeys) *
+                               channels_);
   }
 
   /// Late queries come first: under a causal mask they are the long ones.
@@ -72,6 +88,7 @@ class Partition {
   }
 
  private:
+  int64_t channels_;
   int64_t queries_;
   int64_t kv_heads_;
   int64_t group_;
@@ -80,13 +97,19 @@ class Partition {
   int64_t per_kv_head_;
 };
 
-/// Keys begin … end − 1.
-struct KeyRange {
+/// Keys or lanes begin … end − 1.
+struct Range {
   int32_t begin;
   int32_t end;
 
   int size() const { return end - begin; }
-  bool operator==(const KeyRange&) const = default;
+  bool operator==(const Range&) const = default;
 };
+
+/// The lanes from the lowest of a set to its highest, widened to whole vectors of `width`.
+inline Range lane_range(Word lanes, int width) {
+  return {std::countr_zero(lanes) & -width,
+          (static_cast<int>(std::bit_width(lanes)) + width - 1) & -width};
+}
 
 }  // namespace maskfuse::cpu

@@ -33,35 +33,35 @@ Differentiator::Differentiator(const Problem& problem, const Kernels& kernels,
                          int64_t{gradients.d_bias ? kTileKeys : 0}})),
       paired_(kTileKeys, kBlockLanes / 2) {}
 
-void Differentiator::run(const Block& block, const TileList& list, const Wanted& wanted) {
-  block_ = block;
+void Differentiator::run(const Visit& visit, const Wanted& wanted) {
+  const TileList& list = *visit.tiles;
+  block_ = visit.block;
   sighted_ = problem_.bias ? 0 : list.lanes();
   const std::span<const Tile> tiles = list.tiles();
-  if (!tiles.empty()) start(block, list, wanted);
+  if (!tiles.empty()) start(visit, wanted);
   for (size_t t = 0; t < tiles.size(); ++t) {
-    if (t + 1 < tiles.size()) {
-      prefetcher().push(scorer_.key_rows(problem_.v, tiles[t + 1]));
-      prefetcher().push(scorer_.key_rows(problem_.k, tiles[t + 1]));
-    }
+    if (t + 1 < tiles.size()) scorer_.prefetch(tiles[t + 1]);
     const Patch patch = differentiate(tiles[t], wanted);
     if (KeySums* sums = wanted.key_sums) {
-      sums->touch(patch.keys);
+      const bool add = sums->open(patch.keys);
       scorer_.drop(patch, scorer_.scores());
       add_to_keys(patch, scorer_.scores(), d_outs_, problem_.value_size,
-                  sums->d_v(patch.keys.begin));
-      add_to_keys(patch, d_scores_, queries_, problem_.head_size, sums->d_k(patch.keys.begin));
+                  sums->d_v(patch.keys.begin), add);
+      add_to_keys(patch, d_scores_, queries_, problem_.head_size, sums->d_k(patch.keys.begin), add);
     }
-    if (wanted.d_q) add_to_queries(tiles[t], patch);
+    if (wanted.d_q) add_to_queries(tiles[t], patch, t > 0);
     if (wanted.d_bias) add_to_bias(patch);
   }
   if (wanted.d_q) write_queries(list.lanes());
   if (wanted.sink_terms != nullptr) write_sink_terms(sighted_, wanted.sink_terms);
 }
 
-void Differentiator::start(const Block& block, const TileList& tiles, const Wanted& wanted) {
+void Differentiator::start(const Visit& visit, const Wanted& wanted) {
+  const Block& block = visit.block;
+  const TileList& tiles = *visit.tiles;
   const Operands& operands = scorer_.operands();
-  const KeyRange lanes = lane_range(tiles.lanes(), 1);
-  scorer_.start(block, tiles);
+  const Range lanes = lane_range(tiles.lanes(), 1);
+  scorer_.start(visit);
 
   const auto floats = [&](const ConstView& array, Matrix scratch) {
     return operands.floats(slice(operands.lanes(array, block, scratch), lanes),
@@ -83,12 +83,12 @@ void Differentiator::start(const Block& block, const TileList& tiles, const Want
     read_operand(problem_.q, lane_range(tiles.lanes(), operands.paired() ? 2 : 1), queries_);
     read_operand(upstream_.d_out, lane_range(tiles.lanes(), operands.paired() ? 2 : 1), d_outs_);
   }
-  if (wanted.d_q)
+  if (wanted.d_q && !tiles.first_has_all_vectors(kernels_.width))
     std::fill(d_queries_by_channel_[0], d_queries_by_channel_[problem_.head_size], 0.0F);
 }
 
 /// Always a copy: every tile reads it many times, so it should be aligned and contiguous.
-void Differentiator::read_operand(const ConstView& array, KeyRange lanes, LaneOperand& operand) {
+void Differentiator::read_operand(const ConstView& array, Range lanes, LaneOperand& operand) {
   const Operands& operands = scorer_.operands();
   const ConstRows rows = slice(operands.lanes(array, block_, staging_), lanes);
   const Matrix words = operand.memory.from(operands.words(lanes.begin));
@@ -119,9 +119,9 @@ Patch Differentiator::differentiate(const Tile& tile, const Wanted& wanted) {
 
 /// sums[key][channel] += Σ factors[key][lane] · operand[lane][channel]
 void Differentiator::add_to_keys(const Patch& patch, Matrix factors, const LaneOperand& operand,
-                                 int64_t channels, Matrix sums) {
+                                 int64_t channels, Matrix sums, bool add) {
   const Operands& operands = scorer_.operands();
-  const KeyRange lanes = lane_range(patch.lanes, operands.paired() ? 2 : 1);
+  const Range lanes = lane_range(patch.lanes, operands.paired() ? 2 : 1);
   const ConstRows rows = rows_of(factors.from(0, patch.first_lane), patch.keys.size(),
                                  patch.end_lane - patch.first_lane);
   kernels_.multiply({.a = operands.by_channel(rows, paired_)
@@ -131,14 +131,14 @@ void Differentiator::add_to_keys(const Patch& patch, Matrix factors, const LaneO
                      .rows = patch.keys.size(),
                      .columns = static_cast<int>(channels),
                      .depth = operands.words(lanes.size()),
-                     .add = true,
+                     .add = add,
                      .paired = operands.paired(),
                      .guard = operand.finite ? Guard::kNone : Guard::kMarksInA},
                     prefetcher());
 }
 
 /// d_queries[channel][lane] += Σ keys[key][channel] · d_scores[key][lane]
-void Differentiator::add_to_queries(const Tile& tile, const Patch& patch) {
+void Differentiator::add_to_queries(const Tile& tile, const Patch& patch, bool add) {
   const Operands& operands = scorer_.operands();
   const auto channels = static_cast<int>(problem_.head_size);
   const int depth = operands.words(tile.size());
@@ -154,7 +154,7 @@ void Differentiator::add_to_queries(const Tile& tile, const Patch& patch) {
                      .rows = channels,
                      .columns = lanes,
                      .depth = depth,
-                     .add = true,
+                     .add = add,
                      .paired = operands.paired(),
                      .guard = guarded ? Guard::kMarksInB : Guard::kNone},
                     prefetcher());
@@ -175,7 +175,7 @@ void Differentiator::add_to_bias(const Patch& patch) {
 
 void Differentiator::write_queries(Word lanes) {
   if (lanes != 0) {
-    const KeyRange range = lane_range(lanes, kernels_.width);
+    const Range range = lane_range(lanes, kernels_.width);
     kernels_.transpose(d_queries_by_channel_.from(0, range.begin),
                        static_cast<int>(problem_.head_size), range.size(),
                        staging_.from(range.begin));

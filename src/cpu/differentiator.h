@@ -22,7 +22,7 @@ class Differentiator {
                  const Gradients& gradients);
 
   Prefetcher& prefetcher() { return scorer_.prefetcher(); }
-  void run(const Block& block, const TileList& tiles, const Wanted& wanted);
+  void run(const Visit& visit, const Wanted& wanted);
 
  private:
   /// The lanes' rows of q or d_out, for a product that sums over lanes.
@@ -31,12 +31,12 @@ class Differentiator {
     bool finite = true;
   };
 
-  void start(const Block& block, const TileList& tiles, const Wanted& wanted);
-  void read_operand(const ConstView& array, KeyRange lanes, LaneOperand& operand);
+  void start(const Visit& visit, const Wanted& wanted);
+  void read_operand(const ConstView& array, Range lanes, LaneOperand& operand);
   Patch differentiate(const Tile& tile, const Wanted& wanted);
   void add_to_keys(const Patch& patch, Matrix factors, const LaneOperand& operand, int64_t channels,
-                   Matrix sums);
-  void add_to_queries(const Tile& tile, const Patch& patch);
+                   Matrix sums, bool add);
+  void add_to_queries(const Tile& tile, const Patch& patch, bool add);
   void add_to_bias(const Patch& patch);
   void write_queries(Word lanes);
   void write_sink_terms(Word lanes, float* terms) const;

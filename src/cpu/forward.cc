@@ -4,7 +4,6 @@
 #include "core/threads.h"
 #include "cpu/attender.h"
 #include "cpu/cpu.h"
-#include "cpu/schedule.h"
 
 namespace maskfuse::cpu {
 namespace {
@@ -34,79 +33,59 @@ class Forward {
         segments_(std::max<int64_t>(ceil_div(problem.keys, segment_keys_), 1)) {}
 
   void run() {
-    const double cost = block_cost(problem_, partition_, std::min(segment_keys_, problem_.keys));
+    const double cost = partition_.cost(std::min(segment_keys_, problem_.keys));
     const int64_t count = blocks_ * segments_;
     if (segments_ > 1) {
       partials_.resize(count);
       unfinished_ = std::vector<std::atomic<int64_t>>(blocks_);
       for (auto& segments : unfinished_) segments = segments_;
     }
-    share_tasks(count, threads_for(problem_, cost * static_cast<double>(count)), batch_for(cost),
-                [this](Tasks& tasks) { work(tasks); });
+    share_tasks({count, cost, problem_.threads}, [this](Tasks& tasks) { work(tasks); });
   }
 
  private:
-  struct Task {
-    int64_t index;
-    Block block;
-    const TileList* tiles;
-  };
-
-  Task prepare(int64_t index, Tiler& tiler) const {
-    const Block block = partition_[index / segments_];
-    const int64_t begin = index % segments_ * segment_keys_;
+  Visit visit_for(int64_t task, Tiler& tiler) const {
+    const int64_t begin = task % segments_ * segment_keys_;
     const int64_t end = std::min(begin + segment_keys_, problem_.keys);
-    return {index, block,
-            &tiler.tiles(block, {static_cast<int32_t>(begin), static_cast<int32_t>(end)})};
+    return tiler.visit(partition_[task / segments_],
+                       {static_cast<int32_t>(begin), static_cast<int32_t>(end)});
   }
 
   void work(Tasks& tasks) {
-    std::optional<int64_t> index = tasks.next();
-    if (!index) return;
+    std::optional<int64_t> task = tasks.next();
+    if (!task) return;
     Attender attender(problem_, kernels_, layout_);
     Tiler tiler(problem_, attender.scorer().lane_width());
     Partial partial(problem_.value_size, padded(partition_.most_lanes()));
-    std::optional<Task> ahead;
-    for (; index; index = tasks.next()) {
-      const Task task = ahead ? *ahead : prepare(*index, tiler);
-      ahead = tasks.holds_next() ? std::optional(prepare(*index + 1, tiler)) : std::nullopt;
-      if (layout_ == Layout::kKeyMajor) prefetch(task, ahead, attender.scorer().prefetcher());
+    std::optional<Visit> ahead;
+    for (; task; task = tasks.next()) {
+      const Visit visit = ahead ? *ahead : visit_for(*task, tiler);
+      ahead = tasks.holds_next() ? std::optional(visit_for(*task + 1, tiler)) : std::nullopt;
+      if (layout_ == Layout::kKeyMajor) {
+        Prefetcher& prefetcher = attender.scorer().prefetcher();
+        prefetcher.clear();
+        if (ahead) ahead->prefetch(prefetcher, {&problem_.q}, {&problem_.v, &problem_.k});
+        prefetcher.push(visit.block.first_rows(out_));
+      }
       if (segments_ == 1) {
-        attender.attend(task.block, *task.tiles, partial);
-        write_result(kernels_, partial, task.block, problem_.sinks, out_, lse_);
+        attender.attend(visit, partial);
+        write_result(kernels_, partial, visit.block, problem_.sinks, out_, lse_);
       } else {
-        attend_segment(task, attender);
+        attend_segment(*task, visit, attender);
       }
     }
   }
 
-  /// This task's results and the next task's first inputs, the most urgent last.
-  void prefetch(const Task& task, const std::optional<Task>& ahead, Prefetcher& prefetcher) const {
-    const auto push_lanes = [&](const ConstView& array, const Block& block, int count) {
-      prefetcher.push(rows_of(array, block.sample, block.first_head, block.first_query, count));
-    };
-    prefetcher.clear();
-    if (ahead && !ahead->tiles->tiles().empty()) {
-      const Block& block = ahead->block;
-      const Tile& first = ahead->tiles->tiles().front();
-      prefetcher.push(rows_of(problem_.v, block.sample, block.kv_head, first.begin, first.size()));
-      prefetcher.push(rows_of(problem_.k, block.sample, block.kv_head, first.begin, first.size()));
-      push_lanes(problem_.q, block,
-                 std::min(block.queries, lane_range(ahead->tiles->lanes(), 1).end));
-    }
-    push_lanes(out_, task.block, task.block.queries);
-  }
-
   /// The thread that ends a block's last segment joins them all, in order.
-  void attend_segment(const Task& task, Attender& attender) {
-    partials_[task.index] =
+  void attend_segment(int64_t task, const Visit& visit, Attender& attender) {
+    partials_[task] =
         std::make_unique<Partial>(problem_.value_size, padded(partition_.most_lanes()));
-    attender.attend(task.block, *task.tiles, *partials_[task.index]);
-    const int64_t block = task.index / segments_;
+    attender.attend(visit, *partials_[task]);
+    const int64_t block = task / segments_;
     if (--unfinished_[block] > 0) return;
     const auto parts = std::span(partials_).subspan(block * segments_, segments_);
     for (const auto& part : parts.subspan(1)) join(kernels_, *parts[0], *part);
-    write_result(kernels_, *parts[0], task.block, problem_.sinks, out_, lse_);
+    write_result(kernels_, *parts[0], visit.block, problem_.sinks, out_, lse_);
     for (auto& part : parts) part.reset();
   }
 

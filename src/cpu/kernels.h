@@ -51,7 +51,7 @@ enum class Layout : uint8_t {
 /// the block and by the key in the tile.
 struct Patch {
   Layout layout;
-  KeyRange keys;
+  Range keys;
   int first_lane;  ///< With `end_lane`, whole vectors in the key-major layout.
   int end_lane;
   Word lanes;           ///< As in Tile.

@@ -14,13 +14,13 @@ class KeySums {
 
   int capacity() const { return capacity_; }
 
-  void start(KeyRange keys) {
+  void start(Range keys) {
     keys_ = keys;
     touched_ = {};
   }
 
-  /// Zeroes those of `keys` that have not been added to yet.
-  void touch(KeyRange keys);
+  /// Readies the sums of `keys`. Gives true if they are to be added to, false if overwritten.
+  bool open(Range keys);
   Matrix d_k(int32_t key) const { return d_k_.from(key - keys_.begin); }
   Matrix d_v(int32_t key) const { return d_v_.from(key - keys_.begin); }
 
@@ -29,8 +29,8 @@ class KeySums {
 
  private:
   int capacity_;
-  KeyRange keys_ = {};
-  KeyRange touched_ = {};
+  Range keys_ = {};
+  Range touched_ = {};
   Scratch d_k_;
   Scratch d_v_;
 };

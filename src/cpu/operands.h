@@ -73,21 +73,15 @@ class Operands {
   bool paired_;
 };
 
-/// The lanes from the lowest of a set to its highest, widened to whole vectors of `width`.
-inline KeyRange lane_range(Word lanes, int width) {
-  return {std::countr_zero(lanes) & -width,
-          (static_cast<int>(std::bit_width(lanes)) + width - 1) & -width};
-}
-
 /// Rows begin … end − 1, as far as there are any.
-inline ConstRows slice(ConstRows rows, KeyRange range) {
+inline ConstRows slice(ConstRows rows, Range range) {
   rows.data = static_cast<const char*>(rows.data) + range.begin * rows.stride * size_of(rows.dtype);
   rows.count = std::min(rows.count, range.end) - range.begin;
   return rows;
 }
 
 inline void Operands::transpose_lanes(ConstRows rows, Word lanes, Matrix scratch, Matrix to) const {
-  const KeyRange range = lane_range(lanes, kernels_.width);
+  const Range range = lane_range(lanes, kernels_.width);
   rows = slice(rows, range);
   kernels_.transpose(by_channel(rows, scratch.from(range.begin), kernels_.width), rows.count,
                      words(rows.channels), to.from(0, range.begin));

@@ -30,12 +30,12 @@ Scorer::Scorer(const Problem& problem, const Kernels& kernels, Layout layout)
                                           : Scratch(kBlockLanes, kTileKeys)),
       bias_(problem.bias ? kTileKeys : 0, kBlockLanes) {}
 
-void Scorer::start(const Block& block, const TileList& tiles) {
-  block_ = block;
-  tiles_ = &tiles;
+void Scorer::start(const Visit& visit) {
+  const Block& block = block_ = visit.block;
+  tiles_ = visit.tiles;
   if (layout_ == Layout::kKeyMajor) {
-    operands_.transpose_lanes(operands_.lanes(problem_.q, block, staging_), tiles.lanes(), staging_,
-                              query_memory_);
+    operands_.transpose_lanes(operands_.lanes(problem_.q, block, staging_), tiles_->lanes(),
+                              staging_, query_memory_);
     queries_ = query_memory_;
   } else {
     queries_ = operands_.floats(operands_.lanes(problem_.q, block, query_memory_), query_memory_,
@@ -57,8 +57,8 @@ void Scorer::start(const Block& block, const TileList& tiles) {
 }
 
 Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope) {
-  const KeyRange lanes = layout_ == Layout::kKeyMajor ? lane_range(tile.lanes, kernels_.width)
-                                                      : KeyRange{0, block_.lanes()};
+  const Range lanes = layout_ == Layout::kKeyMajor ? lane_range(tile.lanes, kernels_.width)
+                                                   : Range{0, block_.lanes()};
   const Patch patch = {layout_, tile, lanes.begin, lanes.end, tile.lanes, tiles_->columns(tile)};
   if (layout_ == Layout::kKeyMajor) {
     multiply_by_lanes(patch, key_rows(problem_.k, tile), queries_, scores_);
@@ -81,7 +81,7 @@ Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope
   return patch;
 }
 
-ConstRows Scorer::streamable(const ConstView& array, KeyRange keys, Matrix scratch) const {
+ConstRows Scorer::streamable(const ConstView& array, Range keys, Matrix scratch) const {
   const ConstRows rows = key_rows(array, keys);
   if (rows.has_whole_vectors(kernels_.width)) return rows;
   kernels_.widen(rows, scratch);

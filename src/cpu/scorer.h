@@ -20,7 +20,13 @@ class Scorer {
   float unit() const { return adjusts_ ? 1.0F : static_cast<float>(problem_.scale); }
 
   /// Reads the queries of a block, which must have tiles.
-  void start(const Block& block, const TileList& tiles);
+  void start(const Visit& visit);
+
+  /// Queues a tile's keys and values.
+  void prefetch(const Tile& tile) {
+    prefetcher_.push(key_rows(problem_.v, tile));
+    prefetcher_.push(key_rows(problem_.k, tile));
+  }
 
   /// Fills `scores()` for a tile of that block, with −inf for hidden pairs. Lanes that see nothing
   /// in the whole block may hold anything, unless `hide_idle_lanes` is set.
@@ -37,12 +43,12 @@ class Scorer {
     if (problem_.dropout.active()) kernels_.drop(patch, problem_.dropout, streams_.data(), weights);
   }
 
-  ConstRows key_rows(const ConstView& array, KeyRange keys) const {
+  ConstRows key_rows(const ConstView& array, Range keys) const {
     return rows_of(array, block_.sample, block_.kv_head, keys.begin, keys.size());
   }
 
   /// The keys' rows, copied to `scratch` if the streaming kernels cannot read them in place.
-  ConstRows streamable(const ConstView& array, KeyRange keys, Matrix scratch) const;
+  ConstRows streamable(const ConstView& array, Range keys, Matrix scratch) const;
 
   /// result[key][lane] = rows[key] · columns[·][lane], over the patch.
   void multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,

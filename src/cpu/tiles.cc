@@ -28,13 +28,6 @@ void transpose(BitSquare& bits) {
   if constexpr (kHalf > 1) transpose<kHalf / 2>(bits);
 }
 
-bool same_vectors(Word lanes, Word other, int width) {
-  const auto far_bits = static_cast<unsigned>(-width);
-  return (((std::countr_zero(lanes) ^ std::countr_zero(other)) |
-           (std::countl_zero(lanes) ^ std::countl_zero(other))) &
-          far_bits) == 0;
-}
-
 }  // namespace
 
 void TileList::clear() {
@@ -43,11 +36,11 @@ void TileList::clear() {
   lanes_ = 0;
 }
 
-void TileList::append(KeyRange keys, Word lanes, const Word* columns, int width) {
+void TileList::append(Range keys, Word lanes, const Word* columns, int width) {
   lanes_ |= lanes;
   if (tiles_.empty() || tiles_.back().end != keys.begin ||
       keys.end - tiles_.back().begin > kTileKeys ||
-      !same_vectors(tiles_.back().lanes, lanes, width)) {
+      lane_range(tiles_.back().lanes, width) != lane_range(lanes, width)) {
     tiles_.push_back({{keys.begin, keys.begin}, lanes, -1});
   }
   Tile& tile = tiles_.back();
@@ -64,6 +57,17 @@ void TileList::append(KeyRange keys, Word lanes, const Word* columns, int width)
   tile.lanes |= lanes;
 }
 
+void Visit::prefetch(Prefetcher& prefetcher, std::initializer_list<const ConstView*> by_query,
+                     std::initializer_list<const ConstView*> by_key) const {
+  if (tiles->lanes() == 0) return;
+  const Tile& first = tiles->tiles().front();
+  for (const ConstView* array : by_key)
+    prefetcher.push(rows_of(*array, block.sample, block.kv_head, first.begin, first.size()));
+  Block seeing = block;
+  seeing.queries = std::min(block.queries, static_cast<int>(std::bit_width(tiles->lanes())));
+  for (const ConstView* array : by_query) prefetcher.push(seeing.first_rows(*array));
+}
+
 Tiler::Tiler(const Problem& problem, int width)
     : plan_(problem.plan->view()),
       width_(width),
@@ -72,13 +76,13 @@ Tiler::Tiler(const Problem& problem, int width)
   entries_.resize(keeps_all_blocks_ ? ceil_div<int64_t>(problem.queries, kBlockLanes) : 2);
 }
 
-const TileList& Tiler::tiles(const Block& block, KeyRange keys) {
+Visit Tiler::visit(const Block& block, Range keys) {
   const int64_t first_row = plan_.index(block.sample, block.first_head, block.first_query);
   const auto matches = [&](const Entry& entry) {
     return entry.first_row == first_row && entry.heads == block.heads &&
            entry.queries == block.queries && entry.keys == keys;
   };
-  if (matches(entries_[last_])) return entries_[last_].list;
+  if (matches(entries_[last_])) return {block, &entries_[last_].list};
   const size_t own = keeps_all_blocks_ ? block.first_query / kBlockLanes : last_;
   last_ = own == last_ ? (own + 1) % entries_.size() : own;
   Entry& entry = entries_[last_];
@@ -89,10 +93,10 @@ const TileList& Tiler::tiles(const Block& block, KeyRange keys) {
     entry.keys = keys;
     derive(block, keys, entry.list);
   }
-  return entry.list;
+  return {block, &entry.list};
 }
 
-void Tiler::derive(const Block& block, KeyRange keys, TileList& list) {
+void Tiler::derive(const Block& block, Range keys, TileList& list) {
   std::array<Row, kBlockLanes> storage;
   Word live = 0;
   block.for_each_lane([&](int lane, int64_t head, int64_t query) {
@@ -123,7 +127,7 @@ void Tiler::derive(const Block& block, KeyRange keys, TileList& list) {
 }
 
 /// The keys lie within one word.
-void Tiler::append_partial(std::span<const Row> rows, KeyRange keys, TileList& list) const {
+void Tiler::append_partial(std::span<const Row> rows, Range keys, TileList& list) const {
   const int32_t word = keys.begin / kWordBits;
   BitSquare bits = {};
   for (size_t lane = 0; lane < rows.size(); ++lane) {
@@ -134,7 +138,7 @@ void Tiler::append_partial(std::span<const Row> rows, KeyRange keys, TileList& l
   const auto column = [&](int32_t key) { return &bits[key - word * kWordBits]; };
 
   for (int32_t at = keys.begin; at < keys.end; at = round_up(at + 1, kStepKeys)) {
-    KeyRange step = {at, std::min(round_up(at + 1, kStepKeys), keys.end)};
+    Range step = {at, std::min(round_up(at + 1, kStepKeys), keys.end)};
     Word any = 0;
     for (int32_t key = step.begin; key < step.end; ++key) any |= *column(key);
     if (any == 0) continue;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cpu/block.h"
+#include "cpu/prefetcher.h"
 #include "plan/cover.h"
 
 namespace maskfuse::cpu {
@@ -12,7 +13,7 @@ namespace maskfuse::cpu {
 inline constexpr int kTileKeys = 64;
 
 /// At most kTileKeys keys. Its edges follow the mask to the key, not to a grid.
-struct Tile : KeyRange {
+struct Tile : Range {
   Word lanes;            ///< Those that see any of the keys.
   int64_t first_column;  ///< Negative if they all see all of the keys.
 };
@@ -28,20 +29,35 @@ class TileList {
 
   /// The lanes that see any key, and the keys from the first tile's to the last's.
   Word lanes() const { return lanes_; }
-  KeyRange keys() const {
-    return tiles_.empty() ? KeyRange{} : KeyRange{tiles_.front().begin, tiles_.back().end};
+  Range keys() const {
+    return tiles_.empty() ? Range{} : Range{tiles_.front().begin, tiles_.back().end};
+  }
+
+  /// If so, the first tile can set the sums of the block, which then need no zeroing.
+  bool first_has_all_vectors(int width) const {
+    return lane_range(tiles_.front().lanes, width) == lane_range(lanes_, width);
   }
 
   void clear();
 
   /// Adds keys to the last tile if they keep the same vectors of `width` lanes busy, else starts a
   /// new one. `columns` is as above.
-  void append(KeyRange keys, Word lanes, const Word* columns, int width);
+  void append(Range keys, Word lanes, const Word* columns, int width);
 
  private:
   std::vector<Tile> tiles_;
   std::vector<Word> columns_;
   Word lanes_ = 0;
+};
+
+/// A block, and the tiles that it is to visit.
+struct Visit {
+  Block block;
+  const TileList* tiles;
+
+  /// Queues what the visit reads first: its rows of some arrays, and its first tile of others.
+  void prefetch(Prefetcher& prefetcher, std::initializer_list<const ConstView*> by_query,
+                std::initializer_list<const ConstView*> by_key) const;
 };
 
 /// Derives tile lists. It remembers some, since most masks are the same for every head.
@@ -51,19 +67,19 @@ class Tiler {
   Tiler(const Problem& problem, int width);
 
   /// Valid until the next call but one.
-  const TileList& tiles(const Block& block, KeyRange keys);
+  Visit visit(const Block& block, Range keys);
 
  private:
   struct Entry {
     int64_t first_row = -1;
     int heads = 0;
     int queries = 0;
-    KeyRange keys = {};
+    Range keys = {};
     TileList list;
   };
 
-  void derive(const Block& block, KeyRange keys, TileList& list);
-  void append_partial(std::span<const Row> rows, KeyRange keys, TileList& list) const;
+  void derive(const Block& block, Range keys, TileList& list);
+  void append_partial(std::span<const Row> rows, Range keys, TileList& list) const;
 
   PlanView plan_;
   int width_;

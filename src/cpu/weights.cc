@@ -2,7 +2,6 @@
 #include "core/threads.h"
 #include "cpu/attender.h"
 #include "cpu/cpu.h"
-#include "cpu/schedule.h"
 
 namespace maskfuse::cpu {
 namespace {
@@ -42,26 +41,24 @@ void weights(const Problem& problem, const View& weights) {
   const Kernels& simd = kernels();
   const Partition partition(problem);
   const int64_t count = problem.batch * partition.per_sample();
-  const double cost = block_cost(problem, partition, problem.keys);
-  share_tasks(
-      count, threads_for(problem, cost * static_cast<double>(count)), batch_for(cost),
-      [&](Tasks& tasks) {
-        Attender attender(problem, simd, Layout::kKeyMajor);
-        Tiler tiler(problem, simd.width);
-        Partial partial(0);
-        const Scratch by_lane(kBlockLanes, kTileKeys);
-        while (const auto index = tasks.next()) {
-          const Block block = partition[*index];
-          View own = weights;
-          own.data = weights.at(block.sample, block.first_head, block.first_query);
-          own.shape = {1, block.heads, block.queries, problem.keys};
-          fill_zero(own);
-          const TileList& tiles = tiler.tiles(block, {0, static_cast<int32_t>(problem.keys)});
-          attender.attend(block, tiles, partial);
-          if (partial.lanes != 0)
-            write_block(problem, simd, block, tiles, attender.scorer(), partial, by_lane, weights);
-        }
-      });
+  share_tasks({count, partition.cost(problem.keys), problem.threads}, [&](Tasks& tasks) {
+    Attender attender(problem, simd, Layout::kKeyMajor);
+    Tiler tiler(problem, simd.width);
+    Partial partial(0);
+    const Scratch by_lane(kBlockLanes, kTileKeys);
+    while (const auto index = tasks.next()) {
+      const Block block = partition[*index];
+      View own = weights;
+      own.data = weights.at(block.sample, block.first_head, block.first_query);
+      own.shape = {1, block.heads, block.queries, problem.keys};
+      fill_zero(own);
+      const Visit visit = tiler.visit(block, {0, static_cast<int32_t>(problem.keys)});
+      attender.attend(visit, partial);
+      if (partial.lanes != 0)
+        write_block(problem, simd, block, *visit.tiles, attender.scorer(), partial, by_lane,
+                    weights);
+    }
+  });
 }
 
 }  // namespace maskfuse::cpu

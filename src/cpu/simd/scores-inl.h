@@ -17,10 +17,10 @@ namespace maskfuse::cpu::HWY_NAMESPACE {
 template <class Body>
 HWY_INLINE void for_each_vector(const Patch& patch, const Body& body) {
   const bool key_major = patch.layout == Layout::kKeyMajor;
-  const KeyRange keys = {0, patch.keys.size()};
-  const KeyRange lanes = {patch.first_lane, patch.end_lane};
-  const KeyRange rows = key_major ? keys : lanes;
-  const KeyRange columns = key_major ? lanes : keys;
+  const Range keys = {0, patch.keys.size()};
+  const Range lanes = {patch.first_lane, patch.end_lane};
+  const Range rows = key_major ? keys : lanes;
+  const Range columns = key_major ? lanes : keys;
   for (int row = rows.begin; row < rows.end; ++row) {
     for (int column = columns.begin; column < columns.end; column += kWidth) body(row, column);
   }
