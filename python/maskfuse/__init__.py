@@ -2,6 +2,7 @@
 
 from maskfuse import _native, hf
 from maskfuse._attention import attention, attention_weights, merge
+from maskfuse._audit import AuditReport, Leak, audit
 from maskfuse._constructors import (
     blocks,
     causal,
@@ -24,9 +25,12 @@ from maskfuse._threads import get_num_threads, set_num_threads
 __version__: str = _native.version
 
 __all__ = [
+    "AuditReport",
+    "Leak",
     "Mask",
     "attention",
     "attention_weights",
+    "audit",
     "blocks",
     "causal",
     "chunks",

@@ -135,6 +135,8 @@ def blocks(layout: Any, size: int) -> Mask:
 @traceable
 def per_head(masks: Iterable[Any]) -> Mask:
     """One mask for each query head."""
+    if not isinstance(masks, Iterable):
+        raise TypeError(f"per_head: masks is {masks!r}; it must be a list of masks")
     heads = [as_mask("per_head", mask) for mask in masks]
     recipe = ("per_head", *(mask._recipe for mask in heads))
     return Mask(recipe, _native.per_head([mask._native for mask in heads]))

@@ -1,15 +1,19 @@
 """The mask value: its operators, and ways to read it back."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from maskfuse import _native, _recipe
+from maskfuse import _exports, _native, _recipe
 from maskfuse._arguments import integer, per_sample, readable
 from maskfuse._arrays import is_bool, is_tensor
 from maskfuse._recipe import Recipe
+from maskfuse._show import figure, notebook, text
 from maskfuse._tracing import traceable
+
+Size = int | None
 
 
 class Mask:
@@ -93,6 +97,76 @@ class Mask:
     ) -> int:
         """Plan ahead of the first attention call of this shape. Gives the plan's size in bytes."""
         return self._native.plan(self._shape("mask.plan", q_len, k_len, batch, heads))
+
+    def to_sdpa(
+        self, q_len: int, k_len: int, *, batch: Size = None, heads: Size = None, device: Any = None
+    ) -> Any:
+        """The `attn_mask` of PyTorch's `scaled_dot_product_attention`: `dense(...)` as a tensor."""
+        shape = self._shape("mask.to_sdpa", q_len, k_len, batch, heads)
+        return _exports.to_sdpa(self, shape, device)
+
+    def to_multihead(
+        self, q_len: int, k_len: int, *, batch: int, heads: int, device: Any = None
+    ) -> Any:
+        """The `attn_mask` of `nn.MultiheadAttention` and `nn.Transformer`, where True is hidden."""
+        shape = self._shape("mask.to_multihead", q_len, k_len, batch, heads)
+        return _exports.to_multihead(self, shape, device)
+
+    def to_additive(
+        self,
+        q_len: int,
+        k_len: int,
+        *,
+        batch: Size = None,
+        heads: Size = None,
+        dtype: Any = np.float32,
+        device: Any = None,
+    ) -> Any:
+        """[B, H, Q, K] of 0 and −inf, to add to scores. A PyTorch dtype gives a tensor."""
+        shape = self._shape("mask.to_additive", q_len, k_len, batch, heads)
+        return _exports.to_additive(self, shape, dtype, device)
+
+    def to_block_mask(
+        self,
+        q_len: int,
+        k_len: int,
+        *,
+        batch: Size = None,
+        heads: Size = None,
+        block_size: int = 128,
+        device: Any = None,
+    ) -> Any:
+        """FlexAttention's `BlockMask`, built without the dense array."""
+        shape = self._shape("mask.to_block_mask", q_len, k_len, batch, heads)
+        return _exports.to_block_mask(self, shape, block_size, device)
+
+    def show(
+        self, q_len: Size = None, k_len: Size = None, *, sample: Size = None, head: Size = None
+    ) -> None:
+        """Prints the mask. One length serves for both, and with none the mask picks its own."""
+        print(text.drawn(self, q_len, k_len, sample, head))
+
+    def plot(
+        self,
+        q_len: Size = None,
+        k_len: Size = None,
+        *,
+        tokens: Sequence[Any] | None = None,
+        key_tokens: Sequence[Any] | None = None,
+        weights: Any = None,
+        sample: Size = None,
+        head: Size = None,
+        ax: Any = None,
+    ) -> Any:
+        """A matplotlib figure of the mask, sized as for `show`.
+
+        `tokens` label the queries, and the keys unless `key_tokens` do. `weights` is [Q, K] or
+        [B, H, Q, K]. With any of these or an `ax` to draw on, it shows one sample and head.
+        """
+        return figure.drawn(self, (q_len, k_len), (tokens, key_tokens), weights, sample, head, ax)
+
+    def _repr_html_(self) -> str | None:
+        return notebook.drawn(self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         """The textbook array [B, Q, K] of a mask that knows its lengths; [B, H, Q, K] per head."""

@@ -3,9 +3,9 @@
 import types
 
 import pytest
-from hf_models import assert_close, small, switched, torch, transformers
 from transformers import masking_utils as utils
 
+from hf_models import assert_close, small, switched, torch, transformers
 from maskfuse.hf._attention import attention_forward
 from maskfuse.hf._deferred import create_mask
 

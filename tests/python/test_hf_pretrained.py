@@ -1,6 +1,7 @@
 """Pretrained models on real sentences, against the eager back end."""
 
 import pytest
+
 from hf_models import SENTENCES, assert_close, gradients, labels_of, pretrained, torch
 
 each_side = pytest.mark.parametrize("side", ["left", "right"])

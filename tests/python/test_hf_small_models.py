@@ -3,6 +3,8 @@
 import itertools
 
 import pytest
+
+import maskfuse as mf
 from hf_models import (
     DECODERS,
     assert_close,
@@ -15,8 +17,6 @@ from hf_models import (
     transformers,
     twins,
 )
-
-import maskfuse as mf
 
 each_side = pytest.mark.parametrize("side", ["left", "right"])
 each_decoder = pytest.mark.parametrize("name", DECODERS)

@@ -50,15 +50,14 @@ def attention_forward(
     if options.get("output_attentions"):
         if "dropout" in scores:  # The weights must lose the pairs that the output loses.
             scores["seed"] = int(torch.randint(2**62, (), device="cpu"))
-        with torch.no_grad():
-            weights = mf.attention_weights(query, key, mask, **scores)
+        weights = mf.attention_weights(query, key, mask, **scores)
     if sinks is None:
         out = mf.attention(query, key, value, mask, **scores)
     else:
         out, lse = mf.attention(query, key, value, mask, return_lse=True, **scores)
         share_of_keys = torch.sigmoid(lse.unsqueeze(-1) - sinks).to(out.dtype)
         out = out * share_of_keys
-        weights = None if weights is None else weights * share_of_keys.detach()
+        weights = None if weights is None else weights * share_of_keys
     return out.transpose(1, 2).contiguous(), weights
 
 
@@ -89,7 +88,7 @@ def _unsupported(model_file: str) -> tuple[str, ...]:
 
 @functools.cache
 def _read_by_eager(model_file: str) -> tuple[str, ...]:
-    """Layers pass on any keyword of the model's call. Those that count, its eager function names."""
+    """Layers pass on any keyword at all. The model's eager function names those that count."""
     eager = getattr(sys.modules.get(model_file), "eager_attention_forward", None)
     named = set(inspect.signature(eager).parameters) if eager else set()
     return tuple(sorted((named | _SPARSE_SELECTIONS) - _HONOURED))

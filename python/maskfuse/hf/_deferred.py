@@ -21,7 +21,7 @@ _NEED_NO_VALUES = frozenset(
 
 
 class DeferredMask(torch.Tensor):
-    """An additive mask [B, 1, Lq, Lk] whose values are computed only if a model reads or edits them.
+    """An additive mask [B, 1, Lq, Lk] whose values are computed only if a model uses them.
 
     Transformers takes a 4-D tensor for a finished mask, so this one can be built ahead of the
     forward pass, as generation with a static cache does.

@@ -43,9 +43,9 @@ class Packing:
             return intersection([mask, mf.documents(self.keys).at(offset)])
         if mask is not None and mask._native.extents.by_query:
             raise ValueError(
-                "maskfuse.hf: this layer's mask depends on position, but cu_seq_lens_q puts queries "
-                "in other documents than cu_seq_lens_k puts the keys at those positions; pass a "
-                "4-D attention_mask instead"
+                "maskfuse.hf: this layer's mask depends on position, but cu_seq_lens_q and "
+                "cu_seq_lens_k put a query and the key at its position in different documents; "
+                "pass a 4-D attention_mask instead"
             )
         return intersection([mask, self.mask()])
 

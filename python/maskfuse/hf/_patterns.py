@@ -142,7 +142,7 @@ class _Reader:
         return self
 
     def _remapped(self, position_ids: torch.Tensor) -> "_Reader | None":
-        """A reader for positions in place of indices, if in each document they differ by a shift."""
+        """A reader for positions in place of indices, if each document only shifts them."""
         positions = self._of_keys(position_ids)
         if positions is None or self.documents is None:
             return None

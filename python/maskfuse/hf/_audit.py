@@ -1,0 +1,119 @@
+"""A Transformers model as the functions, inputs and masks that `maskfuse audit` checks."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+import maskfuse as mf
+
+_ENCODER_FRAMES = 8
+
+
+class Case(NamedTuple):
+    name: str
+    fn: Callable[[torch.Tensor], torch.Tensor]
+    tokens: torch.Tensor
+    mask: mf.Mask
+
+
+def load(name: str, backend: str, dtype: str) -> Any:
+    mf.hf.register()
+    model = transformers.AutoModel.from_pretrained(
+        name, attn_implementation=backend, dtype=dtype, trust_remote_code=False
+    )
+    if model.main_input_name != "input_ids" and not model.config.is_encoder_decoder:
+        raise ValueError(
+            f"{type(model).__name__} reads {model.main_input_name}, and this command feeds token "
+            "ids; call maskfuse.audit from Python instead"
+        )
+    return model.eval().requires_grad_(False)
+
+
+def is_causal(config: Any) -> bool:
+    """Whether the model claims to be a decoder, by its configuration and not its behaviour."""
+    if getattr(config, "is_causal", None) is not None:
+        return bool(config.is_causal)
+    if getattr(config, "use_bidirectional_attention", None) in (True, "all"):
+        return False
+    generative = (
+        modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        | modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    )
+    # Encoders such as BERT have a generative head too, and a flag that turns it on.
+    return config.model_type in generative and bool(getattr(config, "is_decoder", True))
+
+
+def cases(model: Any, length: int, causal: bool, packed: bool) -> Iterator[Case]:
+    tokens = _ordinary_tokens(model.config.get_text_config(), (3, length))
+    right = torch.arange(length) < torch.tensor([[length], [2 * length // 3], [length // 3]])
+    if model.config.is_encoder_decoder and packed:
+        raise ValueError("--packed is for models with one stack, and this has two")
+    for side, real in (("right", right), ("left", right.flip(1))):
+        if not model.config.is_encoder_decoder:
+            mask = mf.padding(keep=real, queries=True)
+            fn = _one_stack(model, attention_mask=real.long())
+            yield Case(f"{side} padding", fn, tokens, mask & mf.causal() if causal else mask)
+        elif model.main_input_name == "input_ids":
+            yield _two_stacks(model, f"{side} padding, source then target", tokens, real)
+        else:
+            yield _decoder_alone(model, f"{side} padding, decoder", tokens, real)
+    if causal and not model.config.is_encoder_decoder:
+        # Back ends take another path when they are given no mask.
+        yield Case("no padding", _one_stack(model), tokens, mf.causal())
+    if packed:
+        positions = (torch.arange(length) % (length // 3 + 1)).expand(3, -1)
+        mask = mf.documents(position_ids=positions)
+        fn = _one_stack(model, position_ids=positions)
+        yield Case("packed", fn, tokens, mask & mf.causal() if causal else mask)
+
+
+def _ordinary_tokens(config: Any, shape: tuple[int, int]) -> torch.Tensor:
+    """No special ids, even at padded places: some models count positions by the pad id."""
+    ordinary = torch.ones(config.vocab_size, dtype=torch.bool)
+    for name, value in vars(config).items():
+        if name.endswith("_token_id") and value is not None:
+            ordinary &= ~torch.isin(torch.arange(config.vocab_size), torch.tensor(value))
+    ids = ordinary.nonzero()[:, 0]
+    return ids[torch.randint(len(ids), shape, generator=torch.Generator().manual_seed(0))]
+
+
+def _one_stack(model: Any, **inputs: Any) -> Callable[[torch.Tensor], torch.Tensor]:
+    if hasattr(model.config.get_text_config(), "use_cache"):
+        inputs["use_cache"] = False
+    return lambda tokens: model(input_ids=tokens, **inputs)[0]
+
+
+def _two_stacks(model: Any, name: str, tokens: torch.Tensor, real: torch.Tensor) -> Case:
+    """Side by side, an encoder and its decoder are a prefix language model."""
+    real_target = real.roll(1, 0)
+
+    def fn(both: torch.Tensor) -> torch.Tensor:
+        source, target = both.chunk(2, dim=1)
+        out = model(
+            input_ids=source,
+            attention_mask=real.long(),
+            decoder_input_ids=target,
+            decoder_attention_mask=real_target.long(),
+            use_cache=False,
+        )
+        return torch.cat([out.encoder_last_hidden_state, out.last_hidden_state], dim=1)
+
+    padding = mf.padding(keep=torch.cat([real, real_target], dim=1), queries=True)
+    mask = (mf.causal() | mf.prefix([tokens.shape[1]])) & padding
+    return Case(name, fn, torch.cat([tokens, tokens.flip(0)], dim=1), mask)
+
+
+def _decoder_alone(model: Any, name: str, tokens: torch.Tensor, real: torch.Tensor) -> Case:
+    """For an encoder of sound or images, whose output is held fixed."""
+    shape = (len(tokens), _ENCODER_FRAMES, model.config.hidden_size)
+    encoded = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(model.dtype)
+    inputs = {
+        "encoder_outputs": transformers.modeling_outputs.BaseModelOutput(encoded),
+        "decoder_attention_mask": real.long(),
+        "use_cache": False,
+    }
+    mask = mf.causal() & mf.padding(keep=real, queries=True)
+    return Case(name, lambda target: model(decoder_input_ids=target, **inputs)[0], tokens, mask)
