@@ -71,7 +71,9 @@ def test_flex_attention(case):
         flex.flex_attention(*inputs(), block_mask=blocks), formula(*inputs(), visible)
     )
     # Only the compiled kernel reads the lists of blocks.
-    expected = flex.create_block_mask(lambda b, h, q, k: visible[b, h, q, k], B, H, Q, K, "cpu", BLOCK_SIZE=8)
+    expected = flex.create_block_mask(
+        lambda b, h, q, k: visible[b, h, q, k], B, H, Q, K, "cpu", BLOCK_SIZE=8
+    )
     for name in ("kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices"):
         assert torch.equal(getattr(blocks, name), getattr(expected, name)), name
 

@@ -76,7 +76,7 @@ EVALUATED = {
 def test_patterns_match_transformers_own_masks(name, q_length, kv_length, q_offset, kv_offset):
     real = torch.tensor([[1, 1, 1, 0, 1, 1, 1, 1, 1, 1], [0, 0, 1, 1, 1, 1, 1, 1, 1, 1]]).bool()
     request = (2, q_length, kv_length, q_offset, kv_offset, (STRUCTURED | EVALUATED)[name], real)
-    mask = create_mask(*request).pattern.mask()
+    mask = create_mask(*request).mask
     expected = utils.sdpa_mask(*request, allow_is_causal_skip=False)
     assert torch.equal(torch.from_numpy(mask.dense(q_length, kv_length, batch=2)), expected)
     assert ("from_dense" in repr(mask)) == (name in EVALUATED)

@@ -102,4 +102,13 @@ def test_whisper():
     assert_close(ours(**decoding).logits, eager(**decoding).logits)
     for beams, cache in [(1, "static"), (2, "dynamic")]:
         search = {"num_beams": beams, "cache_implementation": cache, "language": "en"}
-        assert_same_generation(models, encoder_outputs=heard.copy(), **search)
+        (
+            expected,
+            got,
+        ) = (  # Beam search expands the encoder's output in place, so each gets its own.
+            model.generate(
+                encoder_outputs=heard.copy(), min_new_tokens=5, max_new_tokens=5, **search
+            )
+            for model in models
+        )
+        assert torch.equal(got, expected)

@@ -105,7 +105,9 @@ def _new_axes(picture: Picture, labelled: bool) -> list[Any]:
     if labelled:
         inches = float(np.clip(1.8 + 0.2 * max(picture.q_len, picture.k_len), 5, 14))
     pyplot = require("matplotlib.pyplot", "plot")
-    figure = pyplot.figure(figsize=(columns * inches, rows * inches + 0.5), layout="compressed")
+    height = inches * float(np.clip(picture.q_len / picture.k_len, 0.5, 1))
+    figure = pyplot.figure(figsize=(columns * inches, rows * height + 0.5), layout="compressed")
+    figure.get_layout_engine().set(w_pad=0.1, h_pad=0.1)
     heading = textwrap.wrap(picture.expression, int(10 * columns * inches), max_lines=3)
     figure.suptitle("\n".join(heading), fontsize="medium", family="monospace", **_LITERAL)
     figure.supxlabel(picture.caption(), fontsize="small", color="0.35")

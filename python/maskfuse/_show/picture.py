@@ -77,7 +77,7 @@ def picture_of(
     mask._native.plan(shape)  # Refuses sizes past the limits before anything is allocated.
 
     cells = max(1, min(cells, math.isqrt(_MOST_CELLS // (batch * heads))))
-    cell_queries, cell_keys = -(-q_len // cells), -(-k_len // cells)
+    cell_queries, cell_keys = (1 << ((n - 1) // cells).bit_length() for n in (q_len, k_len))
     shares = np.empty((batch, heads, -(-q_len // cell_queries), -(-k_len // cell_keys)))
     mask._native.density(shape, cell_queries, cell_keys, shares)
 

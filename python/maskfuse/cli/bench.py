@@ -15,6 +15,7 @@ suites:
   sweep              random problems through every interface, worst ratio first
   peak               the share of the machine's measured FMA peak and memory bandwidth
   scaling            the time of ten times the visible pairs
+  models             whole Transformers models beside sdpa. It downloads three small ones
 
 peers:
   sdpa     PyTorch's scaled_dot_product_attention
@@ -40,7 +41,7 @@ from pathlib import Path
 from typing import Any
 
 from maskfuse._extras import require
-from maskfuse.bench import bounds, chart, machine, report, sweep, tables
+from maskfuse.bench import bounds, chart, machine, models, report, sweep, tables
 from maskfuse.bench.problem import installed
 from maskfuse.bench.suite import Settings, Suite
 
@@ -55,6 +56,7 @@ SUITES: dict[str, Callable[[Settings], Suite]] = {
     "sweep": sweep.sweep,
     "peak": bounds.peak,
     "scaling": bounds.scaling,
+    "models": models.models,
 }
 
 

@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_map_only
 from transformers import masking_utils
 
 import maskfuse as mf
+from maskfuse._tracing import tracing
 from maskfuse.hf._patterns import MaskFunction, Pattern
 
 # Calls that read no values, unless `to` has something to convert and so reaches the dispatcher.
@@ -28,16 +29,20 @@ class DeferredMask(torch.Tensor):
     """
 
     pattern: Pattern
+    sizes: tuple[int, int, int]  # B, Lq, Lk: quicker to read than a subclass's shape.
+    mask: mf.Mask | None  # The layers share it, and so its plan. Compiled layers can take it too.
     # Once built, the tensor is the mask: the model may have changed it in place.
     tensor: torch.Tensor | None
-    # The mask for the layers that share this object, and the packing that it was made for.
-    remembered: tuple[Any, Any, mf.Mask | None] | None
+    # The last cu_seq_lens_q and cu_seq_lens_k that a layer came with, and the mask within them.
+    packed: tuple[Any, Any, mf.Mask | None] | None
 
     @staticmethod
     def __new__(cls, pattern: Pattern, dtype: torch.dtype) -> "DeferredMask":
         shape = (pattern.batch_size, 1, pattern.q_length, pattern.kv_length)
         self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=pattern.device)
-        self.pattern, self.tensor, self.remembered = pattern, None, None
+        self.pattern, self.mask = pattern, pattern.mask()
+        self.sizes = (pattern.batch_size, pattern.q_length, pattern.kv_length)
+        self.tensor = self.packed = None
         return self
 
     def built(self) -> torch.Tensor:
@@ -82,7 +87,7 @@ def create_mask(
 ) -> torch.Tensor:
     """The mask, even where it hides nothing: None would leave causality to a flag of the layer."""
     sizes = (batch_size, q_length, kv_length)
-    if torch.compiler.is_compiling() or (attention_mask is not None and attention_mask.ndim != 2):
+    if tracing() or (attention_mask is not None and attention_mask.ndim != 2):
         return masking_utils.eager_mask(
             *sizes,
             q_offset,

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import maskfuse as mf
+from maskfuse._tracing import tracing
 from maskfuse.hf._deferred import DeferredMask
 from maskfuse.hf._packing import Packing
 from maskfuse.hf._patterns import intersection
@@ -17,40 +18,40 @@ def layer_mask(
     module: torch.nn.Module, given: Any, sizes: Sizes, options: dict[str, Any]
 ) -> tuple[mf.Mask | None, torch.Tensor | None]:
     boundaries = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
+    is_packed = boundaries[0] is not None or boundaries[1] is not None
     if isinstance(given, DeferredMask):
-        pattern = given.pattern
-        if (
-            given.tensor is None
-            and (pattern.batch_size, pattern.q_length, pattern.kv_length) == sizes
-        ):
-            return _deferred_mask(given, boundaries, sizes), None
-        if given.tensor is None and pattern.mask() is None:
+        if given.tensor is None and given.sizes == sizes:
+            return _packed_pattern(given, boundaries) if is_packed else given.mask, None
+        if given.tensor is None and given.mask is None:
             # Other back ends get None for this mask, so a model need not have sized it.
             given, options = None, {"is_causal": False}
         else:
             given = given.built()
-    packing = Packing.of(*boundaries, *sizes)
     if given is None:
-        mask = _implied_mask(module, sizes, options)
-        return mask if packing is None else packing.confine(mask, sizes[2] - sizes[1]), None
-    mask, bias = _tensor_mask(given)
-    return mask if packing is None else intersection([mask, packing.mask()]), bias
-
-
-def _deferred_mask(
-    given: DeferredMask, boundaries: tuple[Any, Any], sizes: Sizes
-) -> mf.Mask | None:
-    """One mask for all the layers of a forward pass, which then share its plan."""
-    last = given.remembered
-    if last is not None and last[0] is boundaries[0] and last[1] is boundaries[1]:
-        return last[2]
-    pattern, packing = given.pattern, Packing.of(*boundaries, *sizes)
-    if packing is None:
-        mask = pattern.mask()
+        mask, bias, offset = _implied_mask(module, sizes, options), None, sizes[2] - sizes[1]
     else:
-        mask = packing.confine(pattern.mask(packing.starts() + pattern.kv_offset), pattern.offset)
-    given.remembered = (*boundaries, mask)
-    return mask
+        (mask, bias), offset = _tensor_mask(given), None
+    return _packed(mask, boundaries, sizes, offset) if is_packed else mask, bias
+
+
+# These two read the boundaries' values, which a compiled graph cannot.
+@torch.compiler.disable
+def _packed_pattern(given: DeferredMask, boundaries: tuple[Any, Any]) -> mf.Mask | None:
+    last = given.packed
+    if last is None or last[0] is not boundaries[0] or last[1] is not boundaries[1]:
+        pattern, packing = given.pattern, Packing.of(*boundaries, *given.sizes)
+        mask = pattern.mask(packing.starts() + pattern.kv_offset)
+        last = given.packed = (*boundaries, packing.confine(mask, pattern.offset))
+    return last[2]
+
+
+@torch.compiler.disable
+def _packed(
+    mask: mf.Mask | None, boundaries: tuple[Any, Any], sizes: Sizes, offset: int | None
+) -> mf.Mask | None:
+    """`offset` is where the first query stands, or None for a mask that came as a tensor."""
+    packing = Packing.of(*boundaries, *sizes)
+    return intersection([mask, packing.mask()]) if offset is None else packing.confine(mask, offset)
 
 
 def _implied_mask(module: torch.nn.Module, sizes: Sizes, options: dict[str, Any]) -> mf.Mask | None:
@@ -88,7 +89,7 @@ def _tensor_mask(given: Any) -> tuple[mf.Mask | None, torch.Tensor | None]:
     if given.dtype == torch.bool:
         return mf.from_dense(given), None
     visible = ~(given <= torch.finfo(given.dtype).min / 2)
-    if torch.compiler.is_compiling() or given.requires_grad:
+    if tracing() or given.requires_grad:
         return mf.from_dense(visible), given
     try:
         return mf.from_additive(given), None

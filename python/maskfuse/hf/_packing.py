@@ -18,9 +18,7 @@ class Packing:
     keys: Integers
 
     @staticmethod
-    def of(for_queries: Any, for_keys: Any, batch: int, q_len: int, k_len: int) -> "Packing | None":
-        if for_queries is None and for_keys is None:
-            return None
+    def of(for_queries: Any, for_keys: Any, batch: int, q_len: int, k_len: int) -> "Packing":
         if for_queries is None or for_keys is None or len(for_queries) != len(for_keys):
             raise ValueError(
                 "maskfuse.hf: cu_seq_lens_q and cu_seq_lens_k must both be given, with the same "

@@ -1,0 +1,52 @@
+"""The Transformers back end under torch.compile."""
+
+import pytest
+
+from hf_models import assert_close, padded, small, switched, torch, transformers
+
+
+@pytest.fixture
+def models():
+    eager = small("llama", num_hidden_layers=1)
+    torch.compiler.reset()
+    with torch.no_grad():
+        yield eager, switched(eager)
+
+
+def assert_same_logits(eager, ours, batch):
+    real = batch["attention_mask"].bool()
+    assert_close(ours(**batch, use_cache=False).logits[real], eager(**batch).logits[real])
+
+
+def test_a_whole_model_is_one_graph(models):
+    eager, ours = models
+    assert_same_logits(eager, torch.compile(ours, fullgraph=True, backend="eager"), padded("left"))
+
+
+def test_a_compiled_layer_follows_each_new_mask(models):
+    eager, ours = models
+    ours.model.layers[0].compile(fullgraph=True, backend="eager")
+    assert_same_logits(eager, ours, padded("left"))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_logits(eager, ours, padded("left", (2, 11, 9)))
+
+
+def test_boundaries_in_a_compiled_layer(models):
+    eager, ours = models
+    ours.model.layers[0].compile(backend="eager")
+    tokens, totals = padded("left", [9])["input_ids"], torch.tensor([0, 4, 9])
+    alone = torch.cat([eager(document).logits for document in tokens.split([4, 5], 1)], 1)
+    assert_close(ours(tokens, cu_seq_lens_q=totals, cu_seq_lens_k=totals).logits, alone)
+
+
+def test_static_generation_compiles_one_decoding_step(models):
+    eager, ours = models
+    graphs = []
+    config = transformers.CompileConfig(
+        fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph, mode=None
+    )
+    config._compile_all_devices = True
+    options = padded("left") | {"max_new_tokens": 6}
+    got = ours.generate(**options, cache_implementation="static", compile_config=config)
+    assert torch.equal(got, eager.generate(**options))
+    assert len(graphs) == 1
