@@ -10,7 +10,7 @@ namespace {
 
 /// A descriptor that reads as `self._new_handle()`. torch.compile would trace into a Python
 /// property, whereas it evaluates a C descriptor and takes the result as an input of the graph.
-nb::object handle_descriptor(nb::type_object type) {
+nb::object handle_descriptor(const nb::type_object& type) {
   static PyGetSetDef definition = {.name = "_handle", .get = [](PyObject* self, void*) {
                                      return PyObject_CallMethod(self, "_new_handle", nullptr);
                                    }};

@@ -8,7 +8,7 @@
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 
 TEST(Fuzz, RandomCallsAreRefusedOrRight) {
-  std::mt19937 random(std::mt19937::default_seed);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(1);
   std::vector<uint8_t> bytes(512);
   for (int run = 0; run < 1500; ++run) {
     for (uint8_t& byte : bytes) byte = random();
