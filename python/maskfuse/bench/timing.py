@@ -12,7 +12,7 @@ _FEWEST_ROUNDS = 3
 _WARM_UP_SECONDS = 0.01
 _LONG_CALL_SECONDS = 0.1  # Beside this, waking a thread pool costs nothing.
 _NAP_SECONDS = 0.012  # Longer than a scheduler tick, which is when threads' CPU time is counted.
-_LONGEST_SPIN_SECONDS = 2.0
+_MOST_NAPS = 250
 
 
 class SelfTimed(abc.ABC):
@@ -61,8 +61,7 @@ def seconds_per_call(call: Call, repeats: int, synchronize: Call = no_wait) -> f
 
 def wait_until_idle() -> None:
     """Returns once no thread of this process is using a core."""
-    deadline = time.perf_counter() + _LONGEST_SPIN_SECONDS
-    while time.perf_counter() < deadline:
+    for _ in range(_MOST_NAPS):
         used = time.process_time()
         time.sleep(_NAP_SECONDS)
         if time.process_time() - used < _NAP_SECONDS / 10:

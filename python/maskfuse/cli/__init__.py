@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import NoReturn
 
 from maskfuse._extras import MissingExtraError
-from maskfuse.cli import audit, bench, show
+from maskfuse.cli import audit, bench, demo, show
 
-_SUBCOMMANDS: tuple[ModuleType, ...] = (show, audit, bench)
+_SUBCOMMANDS: tuple[ModuleType, ...] = (demo, show, audit, bench)
 
 # Status 1 is left to the subcommands, for "it ran, and found a fault".
 _COULD_NOT_RUN = 2
