@@ -32,6 +32,8 @@ def mask_row(workload: Workload, peer_names: Sequence[str], seconds: float) -> R
 
     def build_and_plan() -> None:
         mask: Any = problem.mask() if array is None else mf.from_dense(array)
+        if w.mask == "causal":  # Every `causal()` shares its plans, so this would time a look-up.
+            mask = mask.at(w.keys - w.queries)
         mask.plan(w.queries, w.keys, batch=w.batch, heads=w.heads)
 
     # Masks in different formats cannot be compared. The attention rows check what they mean.

@@ -25,6 +25,8 @@ peers:
   ort      ONNX Runtime's Attention
   formula  the textbook formula, which stands in where there is no other peer
 
+The sweep's C++ problems need the program that CMake builds with -DMASKFUSE_EXAMPLES=ON.
+
 examples:
   maskfuse bench
   maskfuse bench forward --workloads causal,decode --peers sdpa --seconds 0.2
