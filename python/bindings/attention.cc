@@ -1,6 +1,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "gil.h"
 #include "options.h"
 
 namespace maskfuse::python {
@@ -56,11 +57,10 @@ void merge_parts(const std::vector<Input>& outs, const std::vector<Input>& lses,
 }  // namespace
 
 void bind_attention(nb::module_& module) {
-  const nb::call_guard<nb::gil_scoped_release> release_gil;
-  module.def("attention", &forward, release_gil);
-  module.def("attention_backward", &backward, release_gil);
-  module.def("attention_weights", &weights, release_gil);
-  module.def("merge", &merge_parts, release_gil);
+  module.def("attention", &forward, ReleaseGil());
+  module.def("attention_backward", &backward, ReleaseGil());
+  module.def("attention_weights", &weights, ReleaseGil());
+  module.def("merge", &merge_parts, ReleaseGil());
 }
 
 }  // namespace maskfuse::python

@@ -1,19 +1,19 @@
 #include <nanobind/stl/array.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
+#include <memory>
 
 #include "arrays.h"
 #include "bindings.h"
+#include "gil.h"
 #include "maskfuse/mask.h"
 
 namespace maskfuse::python {
 namespace {
 
-using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 using Sizes = std::array<int64_t, 4>;
 
 MaskShape shape_of(const Sizes& sizes) { return {sizes[0], sizes[1], sizes[2], sizes[3]}; }
@@ -23,11 +23,20 @@ PaddedQueries queries_of(bool empty) {
 }
 
 using Slab = nb::ndarray<const bool, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
-using SlabCallback = std::function<Slab(int64_t, int64_t, int64_t, int64_t, int64_t)>;
 
-Mask from_callback(SlabCallback callback, std::string name, bool by_sample, bool by_head) {
-  auto fill = [callback = std::move(callback)](int64_t b, int64_t h, int64_t p, const View& out) {
-    const Slab slab = callback(b, h, p, out.shape[0], out.shape[1]);
+Mask from_callback(nb::callable callback, std::string name, bool by_sample, bool by_head) {
+  const std::shared_ptr<PyObject> function(callback.release().ptr(), [](PyObject* object) {
+    const WithGil gil;
+    Py_DECREF(object);
+  });
+  auto fill = [function](int64_t b, int64_t h, int64_t p, const View& out) {
+    const WithGil gil;
+    const nb::tuple arguments = nb::make_tuple(b, h, p, out.shape[0], out.shape[1]);
+    // Python code lets go of the GIL as it runs, and takes it again.
+    const nb::object result =
+        nb::steal(take_gil([&] { return PyObject_CallObject(function.get(), arguments.ptr()); }));
+    if (!result) throw nb::python_error();
+    const auto slab = nb::cast<Slab>(result);
     if (slab.size() != static_cast<size_t>(out.shape[0] * out.shape[1])) {
       throw Error("from_function: the function's result has the wrong size");
     }

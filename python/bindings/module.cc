@@ -2,6 +2,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "gil.h"
 #include "maskfuse/maskfuse.h"
 
 namespace nb = nanobind;
@@ -33,12 +34,13 @@ NB_MODULE(_native, module) {
   });
 
   maskfuse::set_interrupt_check([] {
-    const nb::gil_scoped_acquire gil;
+    const maskfuse::python::WithGil gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
 
   module.def("handle_descriptor", &handle_descriptor);
   module.attr("version") = MASKFUSE_VERSION;
+  module.attr("max_length") = maskfuse::kMaxLength;
   module.def("set_num_threads", &maskfuse::set_num_threads);
   module.def("get_num_threads", &maskfuse::get_num_threads);
   module.def("simd_targets", &maskfuse::simd_targets);
