@@ -197,6 +197,8 @@ class Mask:
         for name, size in sizes.items():
             if integer(call, name, size) < 0:
                 raise ValueError(f"{call}: {name} is {size}; it must not be negative")
+            if name.endswith("_len") and size > _native.max_length:
+                raise ValueError(f"{call}: {name} is {size}; the limit is {_native.max_length}")
         batch, heads, q_len, k_len = map(int, sizes.values())
         return batch, heads, q_len, k_len
 

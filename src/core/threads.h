@@ -14,7 +14,18 @@ class InterruptPoll {
  public:
   void operator()();
 
+  /// For a loop whose turns may be too short to read the clock in each. A step is about a cycle.
+  void after(int64_t steps) {
+    steps_ += steps + 1;
+    if (steps_ < kStepsBetweenPolls) return;
+    steps_ = 0;
+    (*this)();
+  }
+
  private:
+  static constexpr int64_t kStepsBetweenPolls = 1 << 18;
+
+  int64_t steps_ = 0;
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
 };
 

@@ -136,7 +136,7 @@ Table scan(std::string_view call, const ConstView& array, Encoding encoding, boo
   InterruptPoll poll;
   for (int64_t slice = 0; slice * queries < rows; ++slice) {
     for (int64_t i = 0; i < queries; ++i) {
-      if (i % 1024 == 0) poll();
+      poll.after(keys);
       if (keys > 0)
         pack_row(call, array, array.at(slice / heads, slice % heads, i), encoding, bits);
       table.rows.add_bits(bits, table.pool, key_only);

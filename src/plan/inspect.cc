@@ -6,6 +6,7 @@
 #include "core/checks.h"
 #include "core/elements.h"
 #include "core/text.h"
+#include "core/threads.h"
 #include "mask/arguments.h"
 #include "plan/plan.h"
 
@@ -94,11 +95,13 @@ void Mask::dense(const View& out) const {
   if (out.empty()) return;
   const PlanView plan = planned->view();
   fill_zero(out);
+  InterruptPoll poll;
   for (int64_t slice = 0; slice < batch * heads; ++slice) {
     const int64_t b = slice / heads;
     const int64_t h = slice % heads;
     for (int64_t i = 0; i < queries; ++i) {
       mark_keys(plan, plan.row(b, h, i), 0, keys, out.at(b, h, i), out.strides[3]);
+      poll.after(keys);
     }
   }
 }
@@ -147,6 +150,7 @@ void Mask::density(const MaskShape& shape, int64_t cell_queries, int64_t cell_ke
       .is_writable();
   if (out.empty()) return;
   const PlanView plan = planned->view();
+  InterruptPoll poll;
   for (int64_t task = 0; task < shape.batch * shape.heads * strips; ++task) {
     const int64_t b = task / strips / shape.heads;
     const int64_t h = task / strips % shape.heads;
@@ -155,6 +159,7 @@ void Mask::density(const MaskShape& shape, int64_t cell_queries, int64_t cell_ke
     StripCounts counts(cells, cell_keys);
     for (int64_t i = first; i < first + rows; ++i) {
       for (const Span& span : spans_of(plan, plan.row(b, h, i))) counts.add(plan, span);
+      poll.after(shape.keys / kWordBits);
     }
     const std::vector<int64_t> pairs = std::move(counts).totals();
     for (int64_t cell = 0; cell < cells; ++cell) {
@@ -170,8 +175,10 @@ int64_t Mask::count(const MaskShape& shape) const {
   if (planned->rows().empty()) return 0;
   const PlanView plan = planned->view();
   int64_t pairs = 0;
+  InterruptPoll poll;
   for (const Row row : planned->rows()) {
     for (const Span& span : spans_of(plan, row)) pairs += count_keys(plan, span, 0, shape.keys);
+    poll.after(shape.keys / kWordBits);
   }
   // Each planned row stands for all the rows along the axes that the mask ignores.
   const int64_t slices = planned->shape().batch * planned->shape().heads;
