@@ -52,6 +52,7 @@ struct Slab {
   int64_t queries;  ///< Lq
   int32_t keys;     ///< Lk
   BitPool& pool;
+  int32_t unused = 0;  ///< In a cache, the slots after this sample's last key.
 
   int64_t position(int64_t row) const { return first + row + offset; }
   bool is_key(int64_t position) const { return position >= 0 && position < keys; }

@@ -27,14 +27,15 @@ class Tree final : public Rule {
   void emit(const Slab& slab, RowList& out) const override {
     const auto& parents = slab.own(parents_);
     const auto& starts = slab.own(chain_starts_);
-    const int64_t accepted = slab.keys - std::ssize(parents);
+    const int64_t keys = slab.keys - slab.unused;
+    const int64_t accepted = keys - std::ssize(parents);
     if (accepted < 0) {
-      fail("tree: parents has ", parents.size(), " drafts, more than the key length ", slab.keys,
+      fail("tree: parents has ", parents.size(), " drafts, more than the key length ", keys,
            "; the keys must include the drafts");
     }
     std::vector<Span> ancestors;
     for (int64_t row = 0; row < slab.rows; ++row) {
-      if (const int64_t p = slab.position(row); slab.is_key(p)) {
+      if (const int64_t p = slab.position(row); p >= 0 && p < keys) {
         out.add(slab.clip(0, std::min(p + 1, accepted)));
         for (int64_t n = p - accepted; n >= 0; n = parents[starts[n]]) {
           ancestors.push_back(slab.clip(accepted + starts[n], accepted + n + 1));
