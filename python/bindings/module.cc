@@ -50,4 +50,5 @@ NB_MODULE(_native, module) {
   module.def("read_bandwidth", &maskfuse::read_bandwidth);
   maskfuse::python::bind_masks(module);
   maskfuse::python::bind_attention(module);
+  maskfuse::python::bind_kv_cache(module);
 }

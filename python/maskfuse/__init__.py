@@ -19,6 +19,7 @@ from maskfuse._constructors import (
     tree,
     window,
 )
+from maskfuse._kv_cache import KVCache
 from maskfuse._mask import Mask
 from maskfuse._threads import get_num_threads, set_num_threads
 
@@ -26,6 +27,7 @@ __version__: str = _native.version
 
 __all__ = [
     "AuditReport",
+    "KVCache",
     "Leak",
     "Mask",
     "attention",

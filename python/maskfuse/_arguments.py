@@ -33,6 +33,12 @@ def number(call: str, name: str, value: Any) -> float:
     return float(value)
 
 
+def is_left(call: str, side: Any) -> bool:
+    if not isinstance(side, str) or side not in ("right", "left"):
+        raise ValueError(f'{call}: side is {side!r}; it must be "right" or "left"')
+    return side == "left"
+
+
 def host_array(call: str, name: str, value: Any) -> NDArray[Any]:
     """A NumPy array of numbers, which may share the value's memory."""
     if is_tensor(value):

@@ -1,0 +1,108 @@
+// With Q = K = 0 and one channel, an output is the mean of the values that its row sees.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "maskfuse/maskfuse.h"
+
+namespace maskfuse {
+namespace {
+
+using Floats = std::vector<float>;
+
+void append(KVCache& cache, int64_t batch, const Floats& values,
+            const std::optional<PerSample>& lengths = std::nullopt, Side side = Side::kRight) {
+  const Floats keys(values.size());
+  const int64_t tokens = std::ssize(values) / batch;
+  cache.append(view(keys.data(), {batch, 1, tokens, 1}), view(values.data(), {batch, 1, tokens, 1}),
+               lengths, side);
+}
+
+Floats means(const KVCache& cache, int64_t queries, const std::optional<Mask>& extra = {}) {
+  const int64_t batch = std::ssize(cache.lengths());
+  const Floats q(batch * queries);
+  Floats out(q.size());
+  cache.attend(view(q.data(), {batch, 1, queries, 1}), view(out.data(), {batch, 1, queries, 1}),
+               extra);
+  return out;
+}
+
+void expect_near(const Floats& got, const Floats& expected) {
+  ASSERT_EQ(got.size(), expected.size());
+  for (size_t i = 0; i < got.size(); ++i) EXPECT_NEAR(got[i], expected[i], 1e-4) << "entry " << i;
+}
+
+TEST(KVCache, LeavesPaddingOutOnEitherSide) {
+  KVCache cache;
+  append(cache, 2, {1, 2, 6, 4, NAN, NAN}, PerSample{3, 1});
+  expect_near(means(cache, 3), {1, 1.5, 3, 4, 4, 4});
+  append(cache, 2, {NAN, 7, 8, 3}, PerSample{1, 2}, Side::kLeft);
+  EXPECT_EQ(cache.lengths(), (PerSample{4, 3}));
+  expect_near(means(cache, 2), {3, 4, 6, 5});
+  expect_near(means(cache, 1, window(1)), {6.5, 5.5});
+}
+
+TEST(KVCache, KeepsItsTokensAsItGrows) {
+  KVCache cache(4);
+  int growths = 0;
+  for (int t = 0; t < 300; ++t) {
+    const int64_t before = cache.capacity();
+    const auto value = static_cast<float>(t) / 100;
+    append(cache, 2, {value, -value});
+    growths += cache.capacity() != before ? 1 : 0;
+    expect_near(means(cache, 1), {value / 2, -value / 2});
+  }
+  EXPECT_LT(growths, 10);
+}
+
+TEST(KVCache, ReordersAndTruncates) {
+  KVCache cache;
+  append(cache, 2, {1, 3, 5, 10, 20, NAN}, PerSample{3, 2});
+  cache.reorder(PerSample{1, 0, 0});
+  cache.truncate({2, 1, 3});
+  append(cache, 3, {30, 2, 7});
+  expect_near(means(cache, 1), {20, 1.5, 4});
+}
+
+TEST(KVCache, PlacesDraftsAfterEachSamplesOwnTokens) {
+  KVCache cache;
+  append(cache, 2, {1, 2, 4, NAN}, PerSample{2, 1});
+  append(cache, 2, {3, 6, 2, 8});
+  const std::vector<int64_t> siblings = {-1, -1};
+  expect_near(means(cache, 2, tree(view(siblings.data(), {2}))), {2, 3, 3, 6});
+}
+
+TEST(KVCache, AppendsItsOwnTokensWhileGrowing) {
+  KVCache cache(2);
+  append(cache, 1, {1, 3});
+  cache.append(cache.keys(), cache.values());
+  expect_near(means(cache, 2), {5.0F / 3, 2});
+}
+
+TEST(KVCache, RefusesBadInputAndStaysAsItWas) {
+  KVCache cache;
+  EXPECT_THROW(means(cache, 1), Error);
+  append(cache, 2, {1, 3, 5, 7});
+  EXPECT_THROW(append(cache, 1, {1}), Error);
+  EXPECT_THROW(append(cache, 2, {1, 1}, PerSample{2}), Error);
+  EXPECT_THROW(cache.reorder(PerSample{2}), Error);
+  EXPECT_THROW(cache.truncate({3}), Error);
+  expect_near(means(cache, 1), {2, 6});
+}
+
+TEST(CopyTokens, FollowsStridesAndChecksRuns) {
+  Floats source(6);
+  std::iota(source.begin(), source.end(), 0.0F);
+  View by_column = view(source.data(), {1, 1, 3, 2});
+  by_column.strides = {0, 0, 1, 3};
+  Floats target(4, -1);
+  const View slots = view(target.data(), {1, 1, 2, 2});
+  copy_tokens(by_column, slots, std::vector<TokenRun>{{0, 2, 1, 1}});
+  EXPECT_EQ(target, (Floats{-1, -1, 2, 5}));
+  EXPECT_THROW(copy_tokens(by_column, slots, std::vector<TokenRun>{{0, 0, 1, 2}}), Error);
+}
+
+}  // namespace
+}  // namespace maskfuse
