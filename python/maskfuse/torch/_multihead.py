@@ -1,0 +1,149 @@
+"""`torch.nn.MultiheadAttention` on maskfuse's attention."""
+
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from maskfuse._attention import attention, attention_weights
+from maskfuse._constructors import padding
+from maskfuse._mask import Mask
+from maskfuse._torch import new_seed
+from maskfuse.torch._multihead_masks import combine_masks
+from maskfuse.torch._tensor_masks import top_left_causal
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+class MultiheadAttention(nn.MultiheadAttention):
+    """PyTorch's module, with the same arguments, parameters and `state_dict`.
+
+    In a bool `key_padding_mask` or `attn_mask`, True hides. Either may instead be a maskfuse mask,
+    in which True is visible as always. A row that sees nothing gets zero weights, never NaN.
+    """
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.register_forward_pre_hook(_decline_fast_path)
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | Mask | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | Mask | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        if any(isinstance(x, Tensor) and x.is_nested for x in (query, key, value)):
+            is_plain = query is key is value and key_padding_mask is attn_mask is None
+            return self._nested(query, is_plain, need_weights, average_attn_weights, is_causal)
+        self._check_inputs(query, key, value)
+        q, k, v = (self._split_heads(x) for x in self._project(query, key, value))
+
+        scores = q.shape[0], self.num_heads, q.shape[2], k.shape[2]
+        k, v = self._with_extra_tokens(k, self.bias_k), self._with_extra_tokens(v, self.bias_v)
+
+        # Beside a tensor, `is_causal` is a hint, which is taken just where PyTorch takes it.
+        is_hint = is_causal and isinstance(attn_mask, Tensor)
+        mask: Mask | None
+        if is_hint and key_padding_mask is None and not need_weights:
+            mask, bias = top_left_causal(), None
+        else:
+            masks = key_padding_mask, attn_mask, is_causal and not is_hint
+            mask, bias = combine_masks(*masks, scores, query.ndim == 3, k.shape[2] - scores[3])
+
+        options: dict[str, Any] = {"bias": bias}
+        if self.training and self.dropout:
+            options.update(dropout=self.dropout, seed=new_seed())
+        out = self.out_proj(self._join_heads(attention(q, k, v, mask, **options), query.ndim))
+        if not need_weights:
+            return out, None
+        weights = attention_weights(q, k, mask, **options)
+        weights = weights.mean(1) if average_attn_weights else weights
+        return out, weights if query.ndim == 3 else weights[0]
+
+    def _check_inputs(self, query: Tensor, key: Tensor, value: Tensor) -> None:
+        inputs = (query, key, value)
+        if not all(isinstance(x, Tensor) for x in inputs):
+            got = ", ".join(type(x).__name__ for x in inputs)
+            raise TypeError(f"MultiheadAttention: query, key and value must be tensors; got {got}")
+        batch = 0 if self.batch_first else 1
+        if not (
+            query.ndim in (2, 3)
+            and query.ndim == key.ndim
+            and key.shape[:-1] == value.shape[:-1]
+            and (query.ndim == 2 or query.shape[batch] == key.shape[batch])
+            and [x.shape[-1] for x in inputs] == [self.embed_dim, self.kdim, self.vdim]
+        ):
+            ours, theirs = ("N, L", "N, S") if self.batch_first else ("L, N", "S, N")
+            raise ValueError(
+                f"MultiheadAttention: query, key and value have shapes "
+                f"{', '.join(str(list(x.shape)) for x in inputs)}; they must be [{ours}, "
+                f"{self.embed_dim}], [{theirs}, {self.kdim}] and [{theirs}, {self.vdim}], with or "
+                "without N"
+            )
+
+    def _project(self, query: Tensor, key: Tensor, value: Tensor) -> Any:
+        weight, bias = self.in_proj_weight, self.in_proj_bias
+        if not self._qkv_same_embed_dim:
+            weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        elif query is key and key is value:
+            return functional.linear(query, weight, bias).chunk(3, -1)
+        else:
+            weights = weight.chunk(3)  # type: ignore[assignment]
+        biases = (None,) * 3 if bias is None else bias.chunk(3)
+        return [
+            functional.linear(x, weights[n], biases[n]) for n, x in enumerate((query, key, value))
+        ]
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        """A view [N, H, L, D]. Attention keeps its layout, so joining the heads copies nothing."""
+        x = torch.unflatten(x, -1, (self.num_heads, self.head_dim))
+        if x.ndim == 3:
+            return x.transpose(0, 1)[None]
+        return x.transpose(1, 2) if self.batch_first else x.permute(1, 2, 0, 3)
+
+    def _join_heads(self, x: Tensor, rank: int) -> Tensor:
+        if rank == 2:
+            return x[0].transpose(0, 1).flatten(1)
+        return (x.transpose(1, 2) if self.batch_first else x.permute(2, 0, 1, 3)).flatten(2)
+
+    def _with_extra_tokens(self, x: Tensor, learned: Tensor | None) -> Tensor:
+        if learned is not None:
+            token = learned.reshape(1, self.num_heads, 1, self.head_dim).to(x.dtype)
+            x = torch.cat([x, token.expand(x.shape[0], -1, -1, -1)], dim=2)
+        return functional.pad(x, (0, 0, 0, 1)) if self.add_zero_attn else x
+
+    def _nested(
+        self, x: Tensor, is_plain: bool, need_weights: bool, average: bool, is_causal: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """In eval mode, `nn.TransformerEncoder` turns a padded batch into a nested tensor."""
+        if not (is_plain and self.batch_first and x.layout == torch.strided):
+            raise TypeError(
+                "MultiheadAttention: a nested tensor is taken only as PyTorch's module takes it: "
+                "strided, for self-attention with batch_first=True and no mask"
+            )
+        lengths = [sample.shape[0] for sample in x.unbind()]
+        x, mask = x.to_padded_tensor(0.0), padding(lengths, queries=True)
+        out, weights = self.forward(x, x, x, mask, need_weights, None, average, is_causal)
+        return torch.nested.as_nested_tensor([out[b, :n] for b, n in enumerate(lengths)]), weights
+
+
+def _decline_fast_path(module: nn.Module, arguments: object) -> None:
+    """In eval mode, `nn.TransformerEncoderLayer` bypasses a module that has no hooks."""
+
+
+def replace_attention(model: Model) -> Model:
+    """Turns each `nn.MultiheadAttention` in `model` into maskfuse's, in place.
+
+    The parameters stay the same objects, so an optimiser that holds them goes on working.
+    """
+    for module in model.modules():
+        if type(module) is nn.MultiheadAttention:
+            module.__class__ = MultiheadAttention
+            module.register_forward_pre_hook(_decline_fast_path)
+    return model

@@ -1,0 +1,65 @@
+"""The mask arguments of `MultiheadAttention`, as one mask and one bias."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from maskfuse._constructors import from_dense
+from maskfuse._mask import Mask
+from maskfuse.torch._tensor_masks import both, check_type, mask_and_bias, top_left_causal
+
+Scores = tuple[int, int, int, int]  # N, H, L, S
+
+
+def combine_masks(
+    key_padding_mask: Tensor | Mask | None,
+    attn_mask: Tensor | Mask | None,
+    is_causal: bool,
+    scores: Scores,
+    is_batched: bool,
+    extra_keys: int,
+) -> tuple[Mask | None, Tensor | None]:
+    """`extra_keys` follow the S that the masks speak of, and every query sees them."""
+    batch, heads, queries, keys = scores
+    padding_shape = (batch, keys) if is_batched else (keys,)
+    pair_shapes = [(queries, keys), (batch * heads, queries, keys)]
+    mask, bias = None, None
+    for name, given, shapes in (
+        ("key_padding_mask", key_padding_mask, [padding_shape]),
+        ("attn_mask", attn_mask, pair_shapes),
+    ):
+        if isinstance(given, Mask):
+            mask = both(mask, _widened(given, scores, extra_keys))
+        elif given is not None:
+            _check(name, given, shapes)
+            if name == "key_padding_mask":
+                axes = given.reshape(batch, 1, 1, keys)
+            else:
+                axes = given[None, None] if given.ndim == 2 else given.reshape(scores)
+            axes = functional.pad(axes, (0, extra_keys)) if extra_keys else axes
+            visible, added = mask_and_bias(~axes if axes.dtype == torch.bool else axes)
+            mask = both(mask, visible)
+            if added is not None:
+                bias = added if bias is None else bias + added
+    if is_causal:
+        mask = both(mask, _widened(top_left_causal(), scores, extra_keys))
+    return mask, bias
+
+
+def _check(name: str, mask: Tensor, shapes: Sequence[tuple[int, ...]]) -> None:
+    check_type("MultiheadAttention", name, mask)
+    if not any(mask.ndim == len(shape) and mask.shape == shape for shape in shapes):
+        wanted = " or ".join(str(list(shape)) for shape in shapes)
+        raise ValueError(
+            f"MultiheadAttention: {name} has shape {list(mask.shape)}; it must be {wanted}"
+        )
+
+
+def _widened(mask: Mask, scores: Scores, extra_keys: int) -> Mask:
+    if not extra_keys:
+        return mask
+    batch, heads, queries, keys = scores
+    dense = torch.from_numpy(mask.dense(queries, keys, batch=batch, heads=heads))
+    return from_dense(functional.pad(dense, (0, extra_keys), value=True))

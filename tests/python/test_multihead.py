@@ -1,0 +1,182 @@
+"""`maskfuse.torch.MultiheadAttention` against PyTorch's, alone and inside its layers."""
+
+import copy
+import itertools
+import pickle
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import maskfuse as mf
+from maskfuse.torch import MultiheadAttention, _multihead, replace_attention
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(nested|mismatched key_padding_mask)")
+N, L, S, E, H = 3, 4, 5, 8, 2
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def twins(**settings):
+    theirs = nn.MultiheadAttention(E, H, dtype=torch.float64, **settings)
+    for parameter in theirs.parameters():
+        nn.init.normal_(parameter, std=0.5)
+    ours = MultiheadAttention(E, H, dtype=torch.float64, **settings)
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs
+
+
+def tokens(*shape):
+    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
+
+
+def hiding(kind, *shape):
+    """Key 0 stays visible, since PyTorch gives NaN for an empty row."""
+    hidden = (torch.rand(shape) < 0.4).index_fill(-1, torch.tensor(0), False)
+    if kind == "bool":
+        return hidden
+    return torch.randn(shape).double().masked_fill(hidden, -torch.inf) if kind else None
+
+
+def assert_same(modules, inputs, our_keywords, their_keywords=None):
+    results = []
+    for module, keywords in zip(modules, (our_keywords, their_keywords), strict=True):
+        out, weights = module(*inputs, **(keywords or our_keywords))
+        loss = out.sin().sum() + (0 if weights is None else weights.square().sum())
+        results.append((out, weights, torch.autograd.grad(loss, [*inputs, *module.parameters()])))
+    assert_close(*results)
+
+
+SETTINGS = [
+    {},
+    {"batch_first": True, "bias": False},
+    {"kdim": 3, "vdim": 6},
+    {"add_bias_kv": True},
+    {"add_bias_kv": True, "add_zero_attn": True, "batch_first": True},
+]
+
+
+@pytest.mark.parametrize("batched", [True, False])
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+def test_outputs_weights_and_gradients(settings, batched):
+    modules = ours, _ = twins(**settings)
+    batch = (N,) if batched else ()
+    inputs = [
+        tokens(*((*batch, n) if ours.batch_first else (n, *batch)), size)
+        for n, size in ((L, E), (S, ours.kdim), (S, ours.vdim))
+    ]
+    kinds = (None, "bool", "float")
+    pair_shapes = [(L, S), (N * H if batched else H, L, S)]
+    for n, (padding, pairs, shape) in enumerate(itertools.product(kinds, kinds, pair_shapes)):
+        keywords = {
+            "key_padding_mask": hiding(padding, *batch, S),
+            "attn_mask": hiding(pairs, *shape),
+            "need_weights": n % 3 > 0,
+            "average_attn_weights": n % 3 == 1,
+        }
+        assert_same(modules, inputs, keywords)
+
+
+@pytest.mark.parametrize("need_weights", [True, False])
+@pytest.mark.parametrize("settings", [{}, {"add_zero_attn": True}], ids=str)
+def test_maskfuse_masks_and_the_causal_hint(settings, need_weights):
+    modules, x, lengths = twins(**settings), tokens(L, N, E), torch.tensor([4, 1, 3])
+    future = torch.ones(L, L, dtype=torch.bool).triu(1)
+    hinted = {"attn_mask": future, "is_causal": True, "need_weights": need_weights}
+    padded = hinted | {"key_padding_mask": torch.arange(L) >= lengths[:, None]}
+    assert_same(modules, (x, x, x), hinted)
+    assert_same(modules, (x, x, x), padded)
+    for keywords in (
+        {"attn_mask": mf.causal() & mf.padding(lengths)},
+        {"key_padding_mask": mf.padding(lengths), "is_causal": True},
+    ):
+        assert_same(modules, (x, x, x), keywords | {"need_weights": need_weights}, padded)
+
+
+def identity_attention(size, **settings):
+    module = MultiheadAttention(size, 1, bias=False, batch_first=True, **settings)
+    module.in_proj_weight.data = torch.eye(size).repeat(3, 1)
+    module.out_proj.weight.data = torch.eye(size)
+    return module
+
+
+def test_true_hides_and_an_empty_row_is_zero():
+    zeros, values = torch.zeros(2, 4, 1), torch.tensor([1.0, 2, 4, 8]).expand(2, 4)[..., None]
+    hidden = torch.tensor([[False, False, True, True], [True] * 4])
+    out, weights = identity_attention(1)(zeros, zeros, values, key_padding_mask=hidden)
+    assert out[..., 0].tolist() == [[1.5] * 4, [0.0] * 4]
+    assert not weights[1].any()
+
+
+def test_the_returned_weights_are_those_that_dropout_left():
+    module, x = identity_attention(6, dropout=0.5), torch.eye(6)[None]
+    out, weights = module(x, x, x, is_causal=True)
+    assert_close(out, weights)
+    assert not weights.triu(1).any()
+    assert weights.count_nonzero() < 21
+    assert module.eval()(x, x, x, is_causal=True)[1].count_nonzero() == 21
+
+
+def test_initialisation_copies_and_pickles_match():
+    ours = MultiheadAttention(E, H, add_bias_kv=True)
+    torch.manual_seed(0)
+    expected = nn.MultiheadAttention(E, H, add_bias_kv=True).state_dict()
+    for module in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
+        assert_close(module.state_dict(), expected)
+        assert module._forward_pre_hooks
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("training", [True, False])
+def test_it_really_runs_inside_a_transformer(training, padded, monkeypatch):
+    """Without gradients in eval mode, the encoder would take its fast path, on nested tensors."""
+    theirs = nn.Transformer(E, H, 2, 1, 16, dropout=0.0, batch_first=True).train(training)
+    ours = replace_attention(copy.deepcopy(theirs))
+    calls = []
+
+    def counted(*arguments, **keywords):
+        calls.append(keywords["bias"])
+        return mf.attention(*arguments, **keywords)
+
+    monkeypatch.setattr(_multihead, "attention", counted)
+    pads = torch.arange(S) >= torch.tensor([[4], [1], [3]]) if padded else None
+    masks = {
+        "tgt_mask": nn.Transformer.generate_square_subsequent_mask(L),
+        "src_key_padding_mask": pads,
+        "memory_key_padding_mask": pads,
+    }
+    source, target = torch.randn(N, S, E), torch.randn(N, L, E)
+    with torch.set_grad_enabled(training):
+        assert_close(ours(source, target, **masks), theirs(source, target, **masks))
+    assert calls == [None] * 4
+
+
+def test_it_compiles_inside_a_layer_under_autocast():
+    torch.compiler.reset()
+    layer = replace_attention(nn.TransformerEncoderLayer(E, H, 16, dropout=0.0, batch_first=True))
+    fast = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True), torch.autocast("cpu"):
+        for length in (5, 7):
+            arguments = torch.randn(N, length, E), hiding("bool", length, length)
+            pads = hiding("bool", N, length)
+            assert_close(fast(*arguments, pads), layer(*arguments, pads), rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "error", "words"),
+    [
+        ({"key": torch.zeros(S, N, 3)}, ValueError, r"must be \[L, N, 8\], \[S, N, 8\]"),
+        ({"key_padding_mask": torch.zeros(S, N)}, ValueError, r"\[5, 3\]; it must be \[3, 5\]"),
+        ({"attn_mask": torch.zeros(N, L, S)}, ValueError, r"\[4, 5\] or \[6, 4, 5\]"),
+        ({"attn_mask": torch.zeros(L, S).byte()}, TypeError, "attn_mask has dtype torch.uint8"),
+    ],
+)
+def test_bad_input_is_named(keywords, error, words):
+    keys = torch.zeros(S, N, E)
+    given = {"query": torch.zeros(L, N, E), "key": keys, "value": keys} | keywords
+    with pytest.raises(error, match=f"^MultiheadAttention: .*{words}"):
+        MultiheadAttention(E, H)(**given)
