@@ -17,7 +17,7 @@ def is_tensor(value: object) -> TypeGuard["torch.Tensor"]:
 
 def is_bool(array: Any) -> bool:
     if isinstance(array, np.ndarray):
-        return array.dtype.kind == "b"
+        return bool(array.dtype.kind == "b")
     return array.dtype is sys.modules["torch"].bool
 
 

@@ -23,7 +23,7 @@ class Options(NamedTuple):
 
 def _settings(mask: Mask | None, options: Options) -> tuple[_native.Mask, Options, int]:
     if options.seed is not None:
-        options = Options(*options[:-1], int(options.seed) % 2**64)  # type: ignore[call-arg]
+        options = Options(*options[:-1], int(options.seed) % 2**64)
     return _EVERYTHING if mask is None else mask._native, options, get_num_threads()
 
 

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 
 from maskfuse import _native
-from maskfuse._arguments import integer, integers, per_sample, ragged, readable
+from maskfuse._arguments import integer, integers, is_left, per_sample, ragged, readable
 from maskfuse._arrays import is_bool
 from maskfuse._function import MaskFunction
 from maskfuse._mask import Mask, as_mask, scanned
-from maskfuse._tracing import traceable
+from maskfuse._tracing import traceable, tracing
 
 _FLAG = bool | np.bool_
 
@@ -52,11 +52,9 @@ def padding(
     `queries=True` also empties the rows at padded positions. For cross-attention, `queries` takes
     the queries' own lengths or keep array.
     """
-    if side not in ("right", "left"):
-        raise ValueError(f'padding: side is {side!r}; it must be "right" or "left"')
+    left = is_left("padding", side)
     if (lengths is None) == (keep is None):
         raise TypeError("padding: give exactly one of lengths and keep")
-    left = side == "left"
     is_flag = isinstance(queries, _FLAG)
     rows_too = is_flag and bool(queries)
     if keep is None:
@@ -159,4 +157,8 @@ def from_function(f: MaskFunction) -> Mask:
     """
     if not callable(f):
         raise TypeError(f"from_function: f is a {type(f).__name__}; it must be callable")
+    if tracing():
+        from maskfuse._torch.functions import record_function
+
+        return record_function(f)
     return Mask(("function", f))

@@ -52,6 +52,16 @@ class Mask:
     def __ror__(self, other: Any) -> "Mask":
         return as_mask("array | mask", other) | self
 
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, operands: Any, keywords: Any = None) -> Any:
+        """torch.compile sends `mask & tensor` here, and never to the operators above."""
+        name = function.__name__.strip("_").removeprefix("bitwise_").removeprefix("r")
+        if name not in ("and", "iand", "or", "ior") or len(operands) != 2 or keywords:
+            return NotImplemented
+        call = "mask & array" if "and" in name else "mask | array"
+        left, right = as_mask(call, operands[0]), as_mask(call, operands[1])
+        return left & right if "and" in name else left | right
+
     @traceable
     def __invert__(self) -> "Mask":
         recipe = self._recipe[1] if self._recipe[0] == "not" else ("not", self._recipe)
@@ -66,8 +76,10 @@ class Mask:
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (_recipe.FORMAT_VERSION, _recipe.storable(self._recipe))
 
-    def __deepcopy__(self, memo: object) -> "Mask":
+    def __deepcopy__(self, memo: object = None) -> "Mask":
         return self
+
+    __copy__ = __deepcopy__
 
     @traceable
     def at(self, offset: Any) -> "Mask":
@@ -215,7 +227,7 @@ def restore(version: int, recipe: Recipe) -> Mask:
         )
     try:
         return Mask(recipe)
-    except (TypeError, ValueError, IndexError) as error:
+    except (TypeError, ValueError, IndexError, OverflowError, RecursionError) as error:
         raise ValueError(f"the pickled mask is damaged: {error}") from error
 
 
@@ -233,7 +245,8 @@ def as_mask(call: str, mask: Any) -> Mask:
         return mask
     if not (isinstance(mask, np.ndarray) or is_tensor(mask)):
         raise TypeError(
-            f"{call}: mask is a {type(mask).__name__}; it must be a maskfuse mask or a boolean array"
+            f"{call}: mask is a {type(mask).__name__}; it must be a maskfuse mask or a "
+            "boolean array"
         )
     if not is_bool(mask):
         raise TypeError(
@@ -242,7 +255,8 @@ def as_mask(call: str, mask: Any) -> Mask:
         )
     if mask.ndim not in (3, 4):
         raise ValueError(
-            f"{call}: mask has shape {list(mask.shape)}, which is ambiguous. Use padding(keep=mask) "
-            "for [B, K] or from_dense(mask) for [Q, K]; [B, Q, K] and [B, H, Q, K] pass as they are"
+            f"{call}: mask has shape {list(mask.shape)}, which is ambiguous. Use "
+            "padding(keep=mask) for [B, K] or from_dense(mask) for [Q, K]; [B, Q, K] and "
+            "[B, H, Q, K] pass as they are"
         )
     return scanned("from_dense", mask)

@@ -68,8 +68,8 @@ def build(recipe: Recipe) -> _native.Mask:
         return function_mask(*arguments)
     if kind == "bits":
         bits, shape = arguments
-        if 8 * len(bits) < math.prod(shape):
-            raise ValueError(f"{len(bits)} bytes are too few for shape {shape}")
+        if min(shape) < 0 or len(bits) != (math.prod(shape) + 7) // 8:
+            raise ValueError(f"{len(bits)} bytes do not fit shape {shape}")
         flags = np.unpackbits(np.frombuffer(bits, np.uint8), count=math.prod(shape))
         return _native.from_dense(flags.view(np.bool_).reshape(shape))
     raise ValueError(f"{kind!r} is no kind of mask")

@@ -21,7 +21,7 @@ from maskfuse._tracing import tracing
 
 def attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Mask | None, options: Options, with_lse: bool
-) -> tuple[Tensor, Tensor | None]:
+) -> Any:
     if torch._C._is_any_autocast_enabled():
         q, k, v = autocast(q, k, v)
     if options.dropout and options.seed is None:
@@ -44,7 +44,7 @@ def weights(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> Any:
     return operators.weights(q, k, mask, options)
 
 
-def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> Any:
     _check_tensors("merge", "outs and lses", *outs, *lses)
     return (_calls if _is_direct(*outs, *lses) else operators).merge(outs, lses)
 

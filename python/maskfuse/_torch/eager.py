@@ -49,4 +49,4 @@ class MaskfuseAttention(torch.autograd.Function):
 
 
 # `Function.apply` adds microseconds of Python to serve torch.func, whose calls never come here.
-attention: Any = super(torch.autograd.Function, MaskfuseAttention).apply  # type: ignore[misc]
+attention: Any = super(torch.autograd.Function, MaskfuseAttention).apply

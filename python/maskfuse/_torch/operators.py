@@ -102,14 +102,16 @@ torch.library.register_autograd(
 
 
 def _run_backward(*arguments: Any) -> list[Tensor]:
-    upstream, wanted, qkv, settings = arguments[:4], arguments[4:6], arguments[6:9], arguments[9:]
-    gradients = _calls.backward(*qkv, *_unpacked(*settings), upstream, *wanted)
+    for_bias, for_sinks, q, k, v, *settings = arguments[4:]
+    mask, options = _unpacked(*settings)
+    gradients = _calls.backward(q, k, v, mask, options, arguments[:4], for_bias, for_sinks)
     return [x for x in gradients if x is not None]
 
 
 def _allocate_backward(*arguments: Any) -> list[Tensor]:
-    wanted, qkv, options = arguments[4:6], arguments[6:9], Options(*arguments[10:])
-    return [x for x in _calls.empty_gradients(*qkv, options, *wanted) if x is not None]
+    for_bias, for_sinks, q, k, v, _, *options = arguments[4:]
+    gradients = _calls.empty_gradients(q, k, v, Options(*options), for_bias, for_sinks)
+    return [x for x in gradients if x is not None]
 
 
 def _refuse_second_derivative(*_: Any) -> Any:

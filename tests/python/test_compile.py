@@ -1,0 +1,270 @@
+"""torch.compile and the other tracers. Most tests stop short of Inductor, which is slow to run."""
+
+import gc
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import maskfuse as mf
+from maskfuse._torch import handles
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    """In every test here, a second compilation of a function is a failure."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        yield
+
+
+def compiled(function, backend="aot_eager", **keywords):
+    return torch.compile(function, backend=backend, fullgraph=True, **keywords)
+
+
+def sequence(length, batch=2, dtype=torch.float32):
+    return torch.randn(batch, length, 4, 8, dtype=dtype, requires_grad=True)
+
+
+def attend(x, mask=None, **options):
+    heads = x.transpose(1, 2)
+    return mf.attention(heads, heads.sin(), heads.cos(), mask, **options).transpose(1, 2)
+
+
+def assert_same(fast, plain, x, *rest):
+    results = [f(x, *rest) for f in (fast, plain)]
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(out.square().sum(), x) for out in results))
+
+
+def test_one_graph_serves_every_prebuilt_mask_and_length():
+    fast = compiled(attend, dynamic=True)
+    for length, mask in [
+        (5, mf.causal()),
+        (7, mf.causal() & mf.padding([7, 3])),
+        (7, mf.causal() & mf.padding([2, 6])),
+        (9, mf.from_function(lambda b, h, p, j: (p + j) % 2 == 0)),
+    ]:
+        assert_same(fast, attend, sequence(length), mask)
+
+
+def test_a_mask_kept_on_a_module_can_be_replaced():
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return attend(x, self.mask)
+
+    layer = Layer()
+    fast = compiled(layer)
+    for layer.mask in (mf.causal(), mf.window(1), mf.chunks(2)):
+        assert_same(fast, layer, sequence(6))
+
+
+def invert(mask):
+    """PyTorch 2.11 cannot trace `~` on anything but a tensor."""
+    return mask.__invert__() if torch.__version__ < "2.16" else ~mask
+
+
+def is_even(b, h, p, j):
+    return j % 2 == 0
+
+
+BUILT_INSIDE = {
+    "textbook": lambda tokens, n: mf.padding_mask(tokens) & mf.subsequent_mask(tokens.shape[1]),
+    "lengths": lambda tokens, n: (mf.causal(strict=True) & mf.padding(n, queries=True)).at(n - 4),
+    "keep": lambda tokens, n: mf.padding(keep=tokens > 0, side="left", queries=n) | mf.prefix([1]),
+    "symbolic": lambda tokens, n: mf.window(tokens.shape[1] // 2, 1) & invert(mf.chunks(2)),
+    "documents": lambda tokens, n: mf.documents(tokens) | mf.documents(lengths=[[1, 2], [3]]),
+    "tables": lambda tokens, n: (
+        mf.tree(np.array([-1, 0, 0])) & mf.blocks(torch.ones(3, 3).tril(), 4)
+    ),
+    "heads": lambda tokens, n: mf.per_head(mf.window(h) for h in range(4)),
+    "arrays": lambda tokens, n: (
+        mf.causal() & (tokens[:, None] > 0) | mf.from_additive(-1e9 * tokens[:, :, None])
+    ),
+    "array first": lambda tokens, n: (tokens[:, None] > 0) | mf.window(0),
+    "functions": lambda tokens, n: (
+        mf.from_function(is_even) | mf.from_function(lambda b, h, p, j: p - j == h)
+    ),
+    "bare array": lambda tokens, n: tokens[:, :, None] >= tokens[:, None],
+}
+
+
+@pytest.mark.parametrize("build", BUILT_INSIDE.values(), ids=BUILT_INSIDE)
+def test_one_graph_serves_a_mask_built_inside(build):
+    def model(x, tokens, lengths):
+        return attend(x, build(tokens, lengths))
+
+    fast = compiled(model, dynamic=True)
+    for length in (6, 11, 11):
+        tokens, lengths = torch.randint(3, (2, length)), torch.randint(1, length, (2,))
+        assert_same(fast, model, sequence(length), tokens, lengths)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_a_closure_is_never_mistaken_for_another():
+    def model(x, function):
+        return attend(x, mf.from_function(function))
+
+    def within(reach):
+        return lambda b, h, p, j: abs(p - j) <= reach
+
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="build this mask outside"):
+        compiled(model)(sequence(5), within(1))
+    torch.compiler.reset()
+    fast = torch.compile(model, backend="eager")
+    with torch._dynamo.config.patch(error_on_recompile=False):
+        for reach in (1, 2):
+            assert_same(fast, model, sequence(5), within(reach))
+
+
+def test_a_mask_is_built_and_planned_once_for_all_layers_and_both_passes():
+    calls = []
+    counted = mf.from_function(lambda b, h, p, j: (calls.append(1), j <= p)[1])
+
+    def model(x, lengths):
+        mask = counted & mf.padding(lengths)
+        for _ in range(3):
+            x = attend(x, mask)
+        return x
+
+    fast = compiled(model)
+    calls.clear()
+    fast(sequence(6), torch.tensor([6, 3])).sum().backward()
+    assert len(calls) == 2  # One slab for each sample.
+
+
+def test_a_mask_lives_until_backward_and_no_longer():
+    fast = compiled(attend)
+    x = sequence(5)
+    out = fast(x, mf.window(2))
+    gc.collect()
+    assert "window(2)" in map(repr, handles._masks.values())
+    out.sum().backward()
+    assert "window(2)" not in map(repr, handles._masks.values())
+
+
+def test_offloaded_activations_keep_their_mask():
+    def model(x):
+        return attend(x, mf.chunks(3))
+
+    def offloaded(x):
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+            return fast(x)
+
+    fast = compiled(model)
+    assert_same(offloaded, model, sequence(5))
+
+
+def test_a_mask_that_leaves_the_graph_is_an_ordinary_mask():
+    mask = compiled(lambda n: mf.causal() & mf.padding(n))(torch.tensor([3, 1]))
+    expected = mf.causal() & mf.padding([3, 1])
+    assert repr(mask) == repr(pickle.loads(pickle.dumps(mask))) == repr(expected)
+    x = sequence(3)
+    assert_close(attend(x, ~mask), attend(x, ~expected))
+    assert_close(compiled(attend)(x, mask), attend(x, expected))
+
+
+def test_bad_mask_arguments_get_their_error_when_the_graph_runs():
+    fast = compiled(lambda x, n: attend(x, mf.padding(n)))
+    with pytest.raises(ValueError, match=r"padding: lengths\[1\] is negative"):
+        fast(sequence(3), torch.tensor([3, -1]))
+
+
+def test_options_weights_and_merge_compile():
+    def model(x, bias, seed):
+        q = x.transpose(1, 2)
+        options = {"bias": bias * x.mean(), "softcap": 5, "alibi": [0.5, 0.2, 0.1, 0.0]}
+        near = mf.attention(q, q, q, mf.window(1), sinks=x[0, 0, :, 0], return_lse=True, **options)
+        far = mf.attention(q, q, q, invert(mf.window(1)), scale=0.3, return_lse=True, **options)
+        weights = mf.attention_weights(q, q, mf.causal(), dropout=0.3, seed=seed, **options)
+        return weights @ mf.merge([near[0], far[0]], [near[1], far[1]])[0]
+
+    fast = compiled(model, dynamic=True)
+    for length, seed in [(5, 10), (7, -3)]:
+        assert_same(fast, model, sequence(length, dtype=torch.float64), torch.randn(length), seed)
+
+
+def test_autocast_compiles():
+    with torch.autocast("cpu", torch.bfloat16):
+        fast = compiled(attend)
+        assert fast(sequence(5), mf.causal()).dtype == torch.bfloat16
+        assert_same(fast, attend, sequence(5), mf.causal())
+
+
+def test_inductor_with_checkpointing_dropout_and_changing_lengths():
+    """The output is linear in v, so v · d_v is the loss only if both passes drop alike."""
+
+    def model(q, v, lengths, given):
+        mask = mf.padding(lengths) & given
+        return checkpoint(
+            lambda v: mf.attention(q, q, v, mask, dropout=0.5), v, use_reentrant=False
+        )
+
+    fast = compiled(model, "inductor", dynamic=True)
+    for length in (6, 9):
+        q, v = (sequence(length).transpose(1, 2).detach() for _ in range(2))
+        inputs = q, v.requires_grad_(), torch.tensor([length, 3]), mf.window(length - 4)
+        torch.manual_seed(1)
+        out, other = fast(*inputs), fast(*inputs)
+        torch.manual_seed(1)
+        assert torch.equal(out, fast(*inputs))
+        assert not torch.equal(out, other)
+        (d_v,) = torch.autograd.grad(out, v, q)
+        assert_close((v * d_v).sum(), (out * q).sum(), rtol=1e-4, atol=1e-4)
+        assert not d_v[1, :, 3:].any()
+
+
+class Padded(torch.nn.Module):
+    def forward(self, x, tokens):
+        return attend(x, mf.padding_mask(tokens) & mf.subsequent_mask(tokens.shape[1]))
+
+
+def test_an_exported_program_builds_its_own_masks():
+    length = torch.export.Dim("length", min=2)
+    example = sequence(5), torch.randint(3, (2, 5))
+    program = torch.export.export(Padded(), example, dynamic_shapes=({1: length}, {1: length}))
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    file.seek(0)
+    assert_same(torch.export.load(file).module(), Padded(), sequence(7), torch.randint(3, (2, 7)))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace")
+@pytest.mark.filterwarnings("ignore:.*(jit.trace|Converting a tensor|torch.as_tensor)")
+def test_jit_trace_records_the_calls():
+    traced = torch.jit.trace(Padded(), (sequence(5), torch.randint(3, (2, 5))), check_trace=False)
+    assert_same(traced, Padded(), sequence(5), torch.randint(3, (2, 5)))
+
+
+def opcheck_cases():
+    def leaf(*shape):
+        return torch.randn(shape, requires_grad=True)
+
+    q, k, v = leaf(2, 5, 4, 8).transpose(1, 2), leaf(2, 2, 6, 8), leaf(2, 2, 6, 3)
+    handle = (mf.causal() & mf.padding([6, 2], side="left"))._handle
+    plain = (None,) * 6 + (0.0, None)
+    full = handle, 0.3, leaf(4, 1, 6), 2.0, leaf(4), torch.rand(4), 0.2, torch.tensor(5)
+    shared = leaf(1, 1, 6, 8).expand(2, 2, 6, 8)
+    out, lse = torch.ops.maskfuse.attention(q, k, v, *full)
+    backward = [out, lse, out, None, True, True, q, k, v, *full]
+    return {
+        "plain": ("attention", (shared, shared, k, *plain)),
+        "options": ("attention", (q, k, v, *full)),
+        "backward": (
+            "attention_backward",
+            [x.detach() if torch.is_tensor(x) else x for x in backward],
+        ),
+        "weights": ("weights", (q, k, *full)),
+        "merge": ("merge", ([q, leaf(2, 4, 5, 8)], [leaf(2, 4, 5), leaf(2, 4, 5)])),
+    }
+
+
+@pytest.mark.parametrize("case", ["plain", "options", "backward", "weights", "merge"])
+def test_opcheck(case):
+    name, arguments = opcheck_cases()[case]
+    torch.library.opcheck(getattr(torch.ops.maskfuse, name).default, tuple(arguments))
