@@ -37,7 +37,8 @@ target_link_libraries(maskfuse PRIVATE OpenMP::OpenMP_CXX hwy::hwy)
 # Kernels say where they want a fused multiply-add. One that the compiler added would make the bits
 # depend on which copy of a loop ran.
 target_compile_options(maskfuse PRIVATE
-  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -Wno-restrict -ffp-contract=off>)
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off>
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>)
 set_target_properties(maskfuse PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/half.h"
+
 namespace maskfuse {
 namespace {
 
@@ -36,7 +38,7 @@ double load_element(DType dtype, const void* address) {
     case DType::kInt64:
       return static_cast<double>(read<int64_t>(address));
     case DType::kFloat16:
-      return read<_Float16>(address);
+      return to_float(read<Float16>(address));
     case DType::kBFloat16:
       return std::bit_cast<float>(uint32_t{read<uint16_t>(address)} << 16);
     case DType::kFloat32:
@@ -49,7 +51,7 @@ double load_element(DType dtype, const void* address) {
 void store_element(DType dtype, void* address, double value) {
   switch (dtype) {
     case DType::kFloat16:
-      return write(address, static_cast<_Float16>(value));
+      return write(address, to_float16(static_cast<float>(value)));
     case DType::kBFloat16:
       return write(address, to_bfloat16(static_cast<float>(value)));
     case DType::kFloat32:
