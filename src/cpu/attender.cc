@@ -25,8 +25,8 @@ void Attender::attend(const Visit& visit, Partial& result) {
   const std::span<const Tile> tiles = list.tiles();
 
   if (layout_ == Layout::kLaneMajor) {
-    std::fill(result.sums[0], result.sums[visit.block.lanes()], 0.0F);
-    for (const Tile& tile : tiles) add_values_by_lane(tile, scorer_.score(tile), result);
+    for (size_t t = 0; t < tiles.size(); ++t)
+      add_values_by_lane(tiles[t], scorer_.score(tiles[t]), result, t == 0);
     return;
   }
 
@@ -70,26 +70,28 @@ void Attender::add_values_by_key(const Tile& tile, const Patch& patch, Softmax& 
 }
 
 /// sums[lane][channel] += Σ weights[lane][key] · values[key][channel]
-void Attender::add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result) {
+void Attender::add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result,
+                                  bool is_first) {
   const ConstRows rows = scorer_.streamable(problem_.v, tile, values_);
   const int lanes = patch.end_lane;
+  const Matrix sums = is_first ? result.sums : sums_;
   const bool may_hide = scorer_.may_hide(tile);
   kernels_.update_softmax(patch, result.softmax, may_hide, scorer_.scores());
   scorer_.drop(patch, scorer_.scores());
-  kernels_.stream_values(scorer_.scores(), lanes, rows, sums_);
+  kernels_.stream_values(scorer_.scores(), lanes, rows, sums);
   // Here the sums are fewer than the values, so it is they that are checked.
-  if (may_hide && !kernels_.all_finite(sums_, lanes, rows.channels, false)) {
+  if (may_hide && !kernels_.all_finite(sums, lanes, rows.channels, false)) {
     kernels_.multiply({.a = scorer_.scores(),
                        .b = scorer_.operands().floats(rows, values_),
-                       .c = sums_,
+                       .c = sums,
                        .rows = lanes,
                        .columns = rows.channels,
                        .depth = tile.size(),
                        .guard = Guard::kMarksInA},
                       scorer_.prefetcher());
   }
-  for (int lane = 0; lane < lanes; ++lane) {
-    kernels_.blend(result.sums[lane], result.softmax.rescale[lane], sums_[lane], 1, rows.channels);
+  for (int lane = 0; lane < lanes && !is_first; ++lane) {
+    kernels_.blend(result.sums[lane], result.softmax.rescale[lane], sums[lane], 1, rows.channels);
   }
 }
 

@@ -15,7 +15,7 @@ class Attender {
 
  private:
   void add_values_by_key(const Tile& tile, const Patch& patch, Softmax& softmax, bool is_first);
-  void add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result);
+  void add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result, bool is_first);
 
   const Problem& problem_;
   const Kernels& kernels_;

@@ -48,14 +48,14 @@ class Forward {
     const int64_t begin = task % segments_ * segment_keys_;
     const int64_t end = std::min(begin + segment_keys_, problem_.keys);
     return tiler.visit(partition_[task / segments_],
-                       {static_cast<int32_t>(begin), static_cast<int32_t>(end)});
+                       {static_cast<int32_t>(begin), static_cast<int32_t>(end)}, task % segments_);
   }
 
   void work(Tasks& tasks) {
     std::optional<int64_t> task = tasks.next();
     if (!task) return;
     Attender attender(problem_, kernels_, layout_);
-    Tiler tiler(problem_, attender.scorer().lane_width());
+    Tiler tiler(problem_, attender.scorer().lane_width(), segments_);
     Partial partial(problem_.value_size, padded(partition_.most_lanes()));
     std::optional<Visit> ahead;
     for (; task; task = tasks.next()) {

@@ -47,7 +47,9 @@ struct BasicRows {
   int64_t channel_stride;
 
   /// Whether vectors of `width` channels can be loaded in place without passing a row's end.
-  bool has_whole_vectors(int width) const { return channel_stride == 1 && channels % width == 0; }
+  bool has_whole_vectors(int width) const {
+    return channel_stride == 1 && (channels & (width - 1)) == 0;
+  }
 
   operator BasicRows<const void>() const  // NOLINT(google-explicit-constructor)
     requires(!std::is_const_v<Void>)

@@ -82,10 +82,12 @@ Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope
 }
 
 ConstRows Scorer::streamable(const ConstView& array, Range keys, Matrix scratch) const {
-  const ConstRows rows = key_rows(array, keys);
-  if (rows.has_whole_vectors(kernels_.width)) return rows;
-  kernels_.widen(rows, scratch);
-  return rows_of(scratch, rows.count, round_up(rows.channels, kernels_.width));
+  ConstRows rows = key_rows(array, keys);
+  if (!rows.has_whole_vectors(kernels_.width)) {
+    kernels_.widen(rows, scratch);
+    rows = rows_of(scratch, rows.count, round_up(rows.channels, kernels_.width));
+  }
+  return rows;
 }
 
 void Scorer::multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,

@@ -9,8 +9,8 @@ namespace {
 // Along the edge of a mask, the busy lanes are looked at anew after this many keys.
 constexpr int32_t kStepKeys = 16;
 
-// Up to this many blocks of a head keep their lists.
-constexpr int64_t kKeptBlocks = 128;
+// A head with up to this many lists keeps them all.
+constexpr int64_t kKeptLists = 128;
 
 using BitSquare = std::array<Word, kWordBits>;
 
@@ -68,22 +68,20 @@ void Visit::prefetch(Prefetcher& prefetcher, std::initializer_list<const ConstVi
   for (const ConstView* array : by_query) prefetcher.push(seeing.first_rows(*array));
 }
 
-Tiler::Tiler(const Problem& problem, int width)
-    : plan_(problem.plan->view()),
-      width_(width),
-      keeps_all_blocks_(problem.queries > kBlockLanes &&
-                        problem.queries <= kKeptBlocks * kBlockLanes) {
-  entries_.resize(keeps_all_blocks_ ? ceil_div<int64_t>(problem.queries, kBlockLanes) : 2);
+Tiler::Tiler(const Problem& problem, int width, int64_t segments)
+    : plan_(problem.plan->view()), width_(width), segments_(segments) {
+  const int64_t lists = ceil_div<int64_t>(problem.queries, kBlockLanes) * segments;
+  entries_.resize(lists > 1 && lists <= kKeptLists ? lists : 2);
 }
 
-Visit Tiler::visit(const Block& block, Range keys) {
+Visit Tiler::visit(const Block& block, Range keys, int64_t segment) {
   const int64_t first_row = plan_.index(block.sample, block.first_head, block.first_query);
   const auto matches = [&](const Entry& entry) {
     return entry.first_row == first_row && entry.heads == block.heads &&
            entry.queries == block.queries && entry.keys == keys;
   };
   if (matches(entries_[last_])) return {block, &entries_[last_].list};
-  const size_t own = keeps_all_blocks_ ? block.first_query / kBlockLanes : last_;
+  const size_t own = (block.first_query / kBlockLanes * segments_ + segment) % entries_.size();
   last_ = own == last_ ? (own + 1) % entries_.size() : own;
   Entry& entry = entries_[last_];
   if (!matches(entry)) {

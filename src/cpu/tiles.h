@@ -63,11 +63,12 @@ struct Visit {
 /// Derives tile lists. It remembers some, since most masks are the same for every head.
 class Tiler {
  public:
-  /// `width` is the number of lanes that are computed or skipped together.
-  Tiler(const Problem& problem, int width);
+  /// `width` is the number of lanes that are computed or skipped together. Each block's keys may
+  /// be visited in several `segments`.
+  Tiler(const Problem& problem, int width, int64_t segments = 1);
 
   /// Valid until the next call but one.
-  Visit visit(const Block& block, Range keys);
+  Visit visit(const Block& block, Range keys, int64_t segment = 0);
 
  private:
   struct Entry {
@@ -86,7 +87,7 @@ class Tiler {
   Cover cover_;
   std::vector<Entry> entries_;
   size_t last_ = 0;
-  bool keeps_all_blocks_;
+  int64_t segments_;
 };
 
 }  // namespace maskfuse::cpu

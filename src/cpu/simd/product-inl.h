@@ -60,17 +60,17 @@ HWY_INLINE void store_tile(const RegisterTile<kRows, kVectors>& tile, const Matr
 /// Sums start from zero and join C at the end, so a long row is summed in blocks, with less error.
 template <class Arithmetic, Guard kGuard, int kRows, int kVectors>
 HWY_INLINE void multiply_tile(const Product& product, int row, int column,
-                              Prefetcher::Sweep sweep) {
+                              Prefetcher::Sweep& ahead) {
   const int64_t a_row = product.a_transposed ? 1 : product.a.stride;
   const int64_t a_step = product.a_transposed ? product.a.stride : 1;
   const float* a = product.a.data + row * a_row;
   const float* b = product.b.data + column;
   auto sums = zero_tile<kRows, kVectors>();
 
+  Prefetcher::Sweep sweep = ahead;
   int steps = product.depth;
   do {
-    __builtin_prefetch(reinterpret_cast<const void*>(sweep.next), 0, 3);
-    sweep.next += sweep.step;
+    sweep.step();
     std::array<Vector, kVectors> b_row;
     unrolled<kVectors>([&](int v) HWY_ATTR { b_row[v] = load(b + v * kWidth); });
     unrolled<kRows>([&](int r) HWY_ATTR {
@@ -86,6 +86,7 @@ HWY_INLINE void multiply_tile(const Product& product, int row, int column,
     a += a_step;
     b += product.b.stride;
   } while (--steps > 0);
+  ahead = sweep;
 
   const Matrix c = product.c.from(row, column);
   if (!product.add) return store_tile<kRows, kVectors>(sums, c);

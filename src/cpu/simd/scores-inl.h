@@ -71,6 +71,10 @@ HWY_FLATTEN inline void adjust(const Patch& patch, const ScoreRule& given, const
   });
 }
 
+HWY_INLINE void keep_if(LaneMask seen, float* scores) {
+  store(hn::IfThenElse(seen, load(scores), splat(kHiddenScore)), scores);
+}
+
 HWY_FLATTEN inline void hide(const Patch& given, const Matrix scores) {
   const Patch patch = given;
   const auto seen_by = [&](int key) {
@@ -78,15 +82,16 @@ HWY_FLATTEN inline void hide(const Patch& given, const Matrix scores) {
   };
   if (patch.layout == Layout::kKeyMajor) {
     return for_each_vector(patch, [&](int key, int lane) HWY_ATTR {
-      float* vector = scores[key] + lane;
-      store(hn::IfThenElse(lane_mask(seen_by(key) >> lane), load(vector), splat(kHiddenScore)),
-            vector);
+      keep_if(lane_mask(seen_by(key) >> lane), scores[key] + lane);
     });
   }
-  for (int key = 0; key < patch.keys.size(); ++key) {
-    Word hidden = ~seen_by(key) & range_word(patch.first_lane, patch.end_lane, 0);
-    for (; hidden != 0; hidden &= hidden - 1) scores[std::countr_zero(hidden)][key] = kHiddenScore;
-  }
+  std::array<uint32_t, kTileKeys> lanes = {};  // This layout has few lanes.
+  for (int key = 0; key < patch.keys.size(); ++key)
+    lanes[key] = static_cast<uint32_t>(seen_by(key));
+  for_each_vector(patch, [&](int lane, int key) HWY_ATTR {
+    const auto seen = hn::TestBit(hn::LoadU(kU32, &lanes[key]), hn::Set(kU32, 1U << lane));
+    keep_if(hn::RebindMask(kF32, seen), scores[lane] + key);
+  });
 }
 
 /// Multiplies, so that a dropped NaN stays NaN and a mark stays a mark.

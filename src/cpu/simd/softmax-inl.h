@@ -48,18 +48,22 @@ HWY_INLINE Vector exponentiate(float* scores, int count, int64_t step, Vector pe
   return total;
 }
 
+/// Moves a vector of lanes on to a new peak, and adds the total of a tile's weights.
+HWY_INLINE void advance(Softmax& softmax, int lane, Vector peak, Vector total, Vector factor) {
+  const Vector rescale = exp2_of_product(hn::Sub(load(&softmax.peak[lane]), peak), factor);
+  store(peak, &softmax.peak[lane]);
+  store(rescale, &softmax.rescale[lane]);
+  store(hn::MulAdd(load(&softmax.total[lane]), rescale, total), &softmax.total[lane]);
+}
+
 template <bool kMarks>
 HWY_INLINE void update_key_major(const Patch patch, Softmax& softmax, const Matrix scores) {
   const Vector factor = splat(softmax.unit * kLog2E);
   for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth) {
-    const Vector old_peak = load(&softmax.peak[lane]);
-    const Vector peak = largest(scores.data + lane, patch.keys.size(), scores.stride, old_peak);
-    const Vector rescale = exp2_of_product(hn::Sub(old_peak, peak), factor);
-    const Vector total =
-        exponentiate<kMarks>(scores.data + lane, patch.keys.size(), scores.stride, peak, factor);
-    store(peak, &softmax.peak[lane]);
-    store(rescale, &softmax.rescale[lane]);
-    store(hn::MulAdd(load(&softmax.total[lane]), rescale, total), &softmax.total[lane]);
+    const int keys = patch.keys.size();
+    const Vector peak = largest(scores.data + lane, keys, scores.stride, load(&softmax.peak[lane]));
+    advance(softmax, lane, peak,
+            exponentiate<kMarks>(scores.data + lane, keys, scores.stride, peak, factor), factor);
   }
 }
 
@@ -69,17 +73,21 @@ HWY_INLINE void update_lane_major(const Patch patch, Softmax& softmax, const Mat
   const int vectors = ceil_div(patch.keys.size(), kWidth);
   const int last = (vectors - 1) * kWidth;
   const LaneMask is_key = hn::FirstN(kF32, patch.keys.size() - last);
-  for (int lane = patch.first_lane; lane < patch.end_lane; ++lane) {
-    float* row = scores[lane];
-    store(hn::IfThenElse(is_key, load(row + last), splat(kHiddenScore)), row + last);
-    const Vector old_peak = splat(softmax.peak[lane]);
-    const Vector peak = hn::MaxOfLanes(kF32, largest(row, vectors, kWidth, old_peak));
-    const float rescale = hn::GetLane(exp2_of_product(hn::Sub(old_peak, peak), factor));
-    const float total = sum_of(exponentiate<kMarks>(row, vectors, kWidth, peak, factor));
-    softmax.peak[lane] = hn::GetLane(peak);
-    softmax.rescale[lane] = rescale;
-    softmax.total[lane] = softmax.total[lane] * rescale + total;
+  // This layout has no more lanes than a vector. Short loops let the rows' reductions overlap.
+  std::array<float, kWidth> peaks = {};
+  std::array<float, kWidth> totals = {};
+  for (int lane = 0; lane < patch.end_lane; ++lane) {
+    const Vector tail = hn::IfThenElse(is_key, load(scores[lane] + last), splat(kHiddenScore));
+    store(tail, scores[lane] + last);
+    const Vector peak =
+        largest(scores[lane], vectors - 1, kWidth, hn::Max(tail, splat(softmax.peak[lane])));
+    peaks[lane] = hn::GetLane(hn::MaxOfLanes(kF32, peak));
   }
+  for (int lane = 0; lane < patch.end_lane; ++lane) {
+    totals[lane] =
+        sum_of(exponentiate<kMarks>(scores[lane], vectors, kWidth, splat(peaks[lane]), factor));
+  }
+  advance(softmax, 0, load(peaks.data()), load(totals.data()), factor);
 }
 
 HWY_FLATTEN inline void update_softmax(const Patch& patch, Softmax& softmax, bool mark,
