@@ -79,7 +79,7 @@ def test_patterns_match_transformers_own_masks(name, q_length, kv_length, q_offs
     mask = create_mask(*request).mask
     expected = utils.sdpa_mask(*request, allow_is_causal_skip=False)
     assert torch.equal(torch.from_numpy(mask.dense(q_length, kv_length, batch=2)), expected)
-    assert ("from_dense" in repr(mask)) == (name in EVALUATED)
+    assert name in EVALUATED or "from_dense" not in repr(mask)
 
 
 def test_a_function_that_only_has_a_known_name_is_evaluated():

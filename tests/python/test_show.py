@@ -100,6 +100,13 @@ def test_a_notebook_gets_the_visible_pairs_and_text_stays_text():
     assert np.array_equal(painted, np.tri(5, dtype=bool) & rule(0, 0, *np.ogrid[:5, :5]))
 
 
+def test_huge_masks_are_not_drawn_unasked():
+    assert mf.padding([2**27])._repr_html_() is None
+    assert (mf.from_function(lambda b, h, p, j: p > j) & mf.padding([2**18]))._repr_html_() is None
+    with pytest.raises(ValueError, match="unless the lengths are given"):
+        (mf.causal() & mf.padding([2**27] * 1000)).show()
+
+
 def test_plot_draws_each_sample(pyplot):
     figure = mf.padding([3, 1]).plot()
     assert [ax.images[0].get_array().tolist() for ax in figure.axes] == [

@@ -34,17 +34,17 @@ class Reach:
         """The number of pairs that one layer hides and a path through several connects."""
         return int((self.allowed & ~_with_residual(self.visible))[self.checked].sum())
 
-    def kinds(self, batch: Any, query: Any, key: Any) -> NDArray[np.object_]:
+    def kinds(self, batch: Any, query: Any, key: Any) -> list[Kind]:
         """Why each of these pairs of one sample is hidden."""
         visible, allowed = self.visible, self.allowed
         # Under a strictly causal mask nobody sees the last token either, and it is no padding.
-        is_padding = ~visible.any(axis=1) & visible.diagonal(0, 1, 2).any()
-        looks_ahead = np.triu(visible, 1).any(axis=2)
+        is_padding: Any = ~visible.any(axis=1) & visible.diagonal(0, 1, 2).any()
+        looks_ahead: Any = np.triu(visible, 1).any(axis=2)
         is_future = (key > query) & (allowed[batch, key, query] | ~looks_ahead[batch, query])
         apart = ~self._connected[batch, query, key]
         reasons = [is_padding[batch, key], apart, is_future]
-        kinds = np.array([Kind.PADDING, Kind.DOCUMENTS, Kind.FUTURE, Kind.OTHER], object)
-        return kinds[np.select(reasons, [0, 1, 2], 3)]
+        kinds = (Kind.PADDING, Kind.DOCUMENTS, Kind.FUTURE, Kind.OTHER)
+        return [kinds[index] for index in np.select(reasons, [0, 1, 2], 3)]
 
     @cached_property
     def _connected(self) -> Pairs:

@@ -89,7 +89,7 @@ class _Search:
         rest = [b for b in range(batch) if b not in traced]
         for source in rest:
             self._add_crossings(source, None, foreign[source])
-        clear = ~foreign[rest].any(axis=0)
+        clear: Any = ~foreign[rest].any(axis=0)
         clear[traced] = False
         for key in self._counted("positions", range(length if clear.any() else 0)):
             self._add_own(key, self._probe.moves((rest, key)), clear)

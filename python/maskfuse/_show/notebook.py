@@ -2,18 +2,29 @@
 
 import html
 import itertools
+import math
 from typing import TYPE_CHECKING
 
-from maskfuse._show.picture import HIDDEN_COLOUR, VISIBLE_COLOUR, Panel, Picture, picture_of
+from maskfuse._show.picture import (
+    HIDDEN_COLOUR,
+    VISIBLE_COLOUR,
+    Panel,
+    Picture,
+    lengths_of,
+    picture_of,
+)
 
 if TYPE_CHECKING:
     from maskfuse._mask import Mask
 
 _CELLS = 64
 _PIXELS = 192
+_MOST_CALLED = 2**22  # A function is called on every pair, which is too slow to do unasked.
 
 
 def drawn(mask: "Mask") -> str | None:
+    if "from_function" in repr(mask) and math.prod(lengths_of(mask, None, None)) > _MOST_CALLED:
+        return None
     try:
         picture = picture_of("mask", mask, (None, None), None, None, _CELLS)
     except ValueError:  # It has no picture at a size of its own, so the notebook shows its repr.

@@ -19,6 +19,8 @@ HIDDEN_COLOUR = "#eef1f5"
 
 _DEFAULT_LENGTH = 12
 _MOST_CELLS = 2**24  # Over all samples and heads, drawn or not.
+_MOST_ROWS = 2**25  # Likewise.
+_MOST_ROWS_UNASKED = 2**20  # At lengths that the caller did not give, as in a notebook's output.
 _FAINTEST = 0.3
 
 
@@ -68,13 +70,19 @@ def picture_of(
 ) -> Picture:
     """The mask on grids of at most `cells` a side: one for each sample and head that differ."""
     extents = mask._native.extents
-    q_len, k_len = _lengths(mask, *lengths)
+    q_len, k_len = lengths_of(mask, *lengths)
     batch, samples = _chosen(call, "sample", sample, extents.batch, extents.by_sample)
     heads, chosen_heads = _chosen(call, "head", head, extents.heads, extents.by_head)
     shape = mask._shape(call, q_len, k_len, batch, heads)
     if 0 in shape:
         raise ValueError(f"{call}: the mask's shape is {list(shape)}, so there is nothing to draw")
-    mask._native.plan(shape)  # Refuses sizes past the limits before anything is allocated.
+    most_rows = _MOST_ROWS_UNASKED if lengths == (None, None) else _MOST_ROWS
+    if batch * heads * q_len > most_rows:
+        raise ValueError(
+            f"{call}: the mask's shape is {list(shape)}; at most {_MOST_ROWS:,} rows in all are "
+            f"drawn, and {_MOST_ROWS_UNASKED:,} unless the lengths are given"
+        )
+    visible_share = mask._native.count(shape) / math.prod(shape)
 
     cells = max(1, min(cells, math.isqrt(_MOST_CELLS // (batch * heads))))
     cell_queries, cell_keys = (1 << ((n - 1) // cells).bit_length() for n in (q_len, k_len))
@@ -94,7 +102,7 @@ def picture_of(
         cell_keys,
         panels,
         len(samples) * len(chosen_heads) - len(panels),
-        mask._native.count(shape) / math.prod(shape),
+        visible_share,
     )
 
 
@@ -110,7 +118,7 @@ def _chosen(call: str, name: str, index: int | None, size: int, varies: bool) ->
     return (max(size, index + 1) if varies else size), range(index, index + 1)
 
 
-def _lengths(mask: "Mask", q_len: int | None, k_len: int | None) -> tuple[int, int]:
+def lengths_of(mask: "Mask", q_len: int | None, k_len: int | None) -> tuple[int, int]:
     extents = mask._native.extents
     if k_len is None:
         k_len = extents.keys
@@ -118,7 +126,8 @@ def _lengths(mask: "Mask", q_len: int | None, k_len: int | None) -> tuple[int, i
         q_len = extents.queries
     if k_len is None:
         needed, telling = _lengths_in(mask._recipe)
-        k_len = q_len if q_len is not None else needed or max(telling, _DEFAULT_LENGTH)
+        room = max(1, _MOST_ROWS_UNASKED // max(1, extents.batch * extents.heads))
+        k_len = q_len if q_len is not None else needed or min(max(telling, _DEFAULT_LENGTH), room)
     return (k_len if q_len is None else q_len), k_len
 
 
@@ -137,9 +146,9 @@ def _lengths_in(recipe: Recipe) -> tuple[int, int]:
         case ("tree", parents):
             return 0, parents.shape[-1] + 4
         case ("window", left, right):
-            return 0, min(3 * (left + right + 1), 2**20)
+            return 0, 3 * (left + right + 1)
         case ("chunks", size):
-            return 0, min(3 * size, 2**20)
+            return 0, 3 * size
         case ("prefix", lengths):
             return 0, 2 * max(lengths, default=0)
         case ("at", operand, _):

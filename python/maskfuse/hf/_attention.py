@@ -81,7 +81,7 @@ def _refuse_unsupported(module: torch.nn.Module, options: dict[str, Any]) -> Non
             )
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _unsupported(model_file: str) -> tuple[str, ...]:
     return _read_by_eager(model_file)
 
@@ -91,4 +91,5 @@ def _read_by_eager(model_file: str) -> tuple[str, ...]:
     """Layers pass on any keyword at all. The model's eager function names those that count."""
     eager = getattr(sys.modules.get(model_file), "eager_attention_forward", None)
     named = set(inspect.signature(eager).parameters) if eager else set()
-    return tuple(sorted((named | _SPARSE_SELECTIONS) - _HONOURED))
+    honoured = _HONOURED.union(inspect.signature(attention_forward).parameters)
+    return tuple(sorted((named | _SPARSE_SELECTIONS) - honoured))

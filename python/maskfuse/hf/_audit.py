@@ -21,6 +21,7 @@ class Case(NamedTuple):
 
 def load(name: str, backend: str, dtype: str) -> Any:
     mf.hf.register()
+    transformers.logging.set_verbosity_error()  # It would list the unused weights of the head.
     model = transformers.AutoModel.from_pretrained(
         name, attn_implementation=backend, dtype=dtype, trust_remote_code=False
     )

@@ -39,7 +39,8 @@ class DeferredMask(torch.Tensor):
     @staticmethod
     def __new__(cls, pattern: Pattern, dtype: torch.dtype) -> "DeferredMask":
         shape = (pattern.batch_size, 1, pattern.q_length, pattern.kv_length)
-        self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=pattern.device)
+        device = torch.device(pattern.device)
+        self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
         self.pattern, self.mask = pattern, pattern.mask()
         self.sizes = (pattern.batch_size, pattern.q_length, pattern.kv_length)
         self.tensor = self.packed = None
@@ -47,7 +48,7 @@ class DeferredMask(torch.Tensor):
 
     def built(self) -> torch.Tensor:
         if self.tensor is None:
-            additive = masking_utils.eager_mask(**vars(self.pattern), dtype=self.dtype)
+            additive = masking_utils.eager_mask(**self.pattern._asdict(), dtype=self.dtype)
             self.tensor = additive.contiguous()
         return self.tensor
 
@@ -61,7 +62,7 @@ class DeferredMask(torch.Tensor):
         return _call_on_values(func, args, kwargs)
 
     @classmethod
-    def __torch_dispatch__(
+    def __torch_dispatch__(  # type: ignore[override]
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         return _call_on_values(func, args, kwargs)
@@ -76,8 +77,8 @@ def create_mask(
     batch_size: int,
     q_length: int,
     kv_length: int,
-    q_offset: int | torch.Tensor = 0,
-    kv_offset: int | torch.Tensor = 0,
+    q_offset: Any = 0,
+    kv_offset: Any = 0,
     mask_function: MaskFunction = masking_utils.causal_mask_function,
     attention_mask: torch.Tensor | None = None,
     dtype: torch.dtype = torch.float32,

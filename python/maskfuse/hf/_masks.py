@@ -35,7 +35,7 @@ def layer_mask(
 
 
 # These two read the boundaries' values, which a compiled graph cannot.
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _packed_pattern(given: DeferredMask, boundaries: tuple[Any, Any]) -> mf.Mask | None:
     last = given.packed
     if last is None or last[0] is not boundaries[0] or last[1] is not boundaries[1]:
@@ -45,7 +45,7 @@ def _packed_pattern(given: DeferredMask, boundaries: tuple[Any, Any]) -> mf.Mask
     return last[2]
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _packed(
     mask: mf.Mask | None, boundaries: tuple[Any, Any], sizes: Sizes, offset: int | None
 ) -> mf.Mask | None:

@@ -7,8 +7,7 @@ the arguments that they captured. Any other is evaluated at every pair, as the e
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,8 +21,7 @@ MaskFunction = Callable[..., Any]
 Integers = NDArray[np.int64]
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(NamedTuple):
     """One request to the mask interface, under that interface's names."""
 
     batch_size: int
@@ -50,11 +48,10 @@ class Pattern:
     def _padding(self) -> mf.Mask | None:
         if self.attention_mask is None:
             return None
-        real = self.attention_mask[: self.batch_size].cpu().numpy()
-        real = real[:, self.kv_offset : self.kv_offset + self.kv_length]
-        unused_slots = self.kv_length - real.shape[1]
-        if unused_slots:
-            real = np.pad(real, [(0, 0), (0, unused_slots)])
+        given = self.attention_mask.cpu().numpy()
+        real = given[: self.batch_size, self.kv_offset : self.kv_offset + self.kv_length]
+        if unused_slots := self.kv_length - real.shape[1]:
+            real = np.concatenate([real, np.zeros((len(real), unused_slots), real.dtype)], axis=1)
         # Padded queries keep their rows: some models read them, and the same request may be for
         # cross-attention, where this array says nothing of the queries.
         return None if real.all() else mf.padding(keep=real)
@@ -74,8 +71,7 @@ def _factory(function: MaskFunction) -> tuple[str, dict[str, Any]]:
     return function.__qualname__.partition(".")[0], arguments
 
 
-@dataclass(frozen=True)
-class _Reader:
+class _Reader(NamedTuple):
     pattern: Pattern
     # The packed documents that an enclosing intersection keeps to. Other pairs do not matter.
     documents: Integers | None = None
@@ -89,7 +85,8 @@ class _Reader:
             case "bidirectional_mask_function", _:
                 return None
             case "causal_mask_function", _:
-                return self._placed(mf.causal())
+                is_decoding_step = self.pattern.offset >= self.pattern.kv_length - 1
+                return None if is_decoding_step else self._placed(mf.causal())
             case "sliding_window_overlay", {"sliding_window": int(size)} if size > 0:
                 ahead = max(self.pattern.kv_length - self.pattern.offset, 0)
                 return self._placed(mf.window(size - 1, ahead))
@@ -138,7 +135,7 @@ class _Reader:
     def _within_documents(self, functions: Iterable[MaskFunction]) -> "_Reader":
         for name, arguments in map(_factory, functions):
             if name == "packed_sequence_mask_function" and "packed_sequence_mask" in arguments:
-                return replace(self, documents=self._of_keys(arguments["packed_sequence_mask"]))
+                return self._replace(documents=self._of_keys(arguments["packed_sequence_mask"]))
         return self
 
     def _remapped(self, position_ids: torch.Tensor) -> "_Reader | None":
@@ -150,7 +147,7 @@ class _Reader:
         steps = np.diff(self.documents)
         if (steps < 0).any() or np.diff(starts)[steps == 0].any():
             return None
-        return replace(self, starts=starts + self.pattern.kv_offset, position_ids=position_ids)
+        return self._replace(starts=starts + self.pattern.kv_offset, position_ids=position_ids)
 
     def _chunks(self, size: int, left_padding: torch.Tensor) -> mf.Mask:
         """Chunks count from each sample's first real token, or from each document's."""
@@ -166,5 +163,5 @@ class _Reader:
             function = masking_utils.remap_positions_for_packed_sequence(
                 function, self.position_ids
             )
-        alone = replace(self.pattern, mask_function=function, attention_mask=None)
-        return mf.from_dense(masking_utils.sdpa_mask(**vars(alone), allow_is_causal_skip=False))
+        alone = self.pattern._replace(mask_function=function, attention_mask=None)
+        return mf.from_dense(masking_utils.sdpa_mask(**alone._asdict(), allow_is_causal_skip=False))
