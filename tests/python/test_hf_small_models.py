@@ -123,11 +123,12 @@ def test_packed_documents_match_the_documents_alone(name, given):
 def test_packed_gradients_match_the_documents_alone():
     eager, ours = twins("mistral")
     lengths = [6, 9, 3]
-    batch = packed(lengths)
-    apart = torch.nn.utils.rnn.pad_sequence(batch["input_ids"][0].split(lengths), batch_first=True)
+    documents = packed(lengths)["input_ids"][0].split(lengths)
+    apart = torch.nn.utils.rnn.pad_sequence(documents, batch_first=True)
     expected = gradients(eager, input_ids=apart, labels=apart.masked_fill(apart == 0, -100))
-    labels = batch["input_ids"].masked_fill(batch["position_ids"] == 0, -100)
-    assert_close(gradients(ours, **batch, **boundaries(lengths), labels=labels), expected)
+    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+    batch = collate([{"input_ids": document.tolist()} for document in documents])
+    assert_close(gradients(ours, **batch), expected)
 
 
 def test_boundaries_run_on_through_the_rows_of_a_batch():

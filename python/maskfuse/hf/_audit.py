@@ -1,5 +1,6 @@
 """A Transformers model as the functions, inputs and masks that `maskfuse audit` checks."""
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ class Case(NamedTuple):
 
 def load(name: str, backend: str, dtype: str) -> Any:
     mf.hf.register()
-    transformers.logging.set_verbosity_error()  # It would list the unused weights of the head.
+    logging.getLogger("transformers").setLevel(logging.ERROR)  # It would list the unused head.
     model = transformers.AutoModel.from_pretrained(
         name, attn_implementation=backend, dtype=dtype, trust_remote_code=False
     )
