@@ -38,7 +38,9 @@ def masks(settings: Settings) -> Suite:
 
 def memory(settings: Settings) -> Suite:
     names = training_peers(settings)
-    rows = {w.name: partial(memory_row, w, names) for w in training_table(settings)}
+    # The tiny workload takes a few pages, so its ratio would be noise.
+    large = [w for w in training_table(settings) if w.name != "tiny"]
+    rows = {w.name: partial(memory_row, w, names) for w in large}
     title = "Peak memory of forward + backward, with the mask and results, beyond the inputs"
     return Suite(title, names, rows, unit="MiB", rate=None)
 
