@@ -11,6 +11,7 @@
 #include <array>
 #include <bit>
 
+#include "core/half.h"
 #include "cpu/kernels.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -73,14 +74,14 @@ HWY_INLINE void store(Vector vector, Float16* to) {
 
 HWY_INLINE Vector load(const Float16* from) {
   std::array<float, kWidth> values;
-  for (int i = 0; i < kWidth; ++i) values[i] = std::bit_cast<_Float16>(from[i]);
+  for (int i = 0; i < kWidth; ++i) values[i] = to_float(from[i]);
   return load(values.data());
 }
 
 HWY_INLINE void store(Vector vector, Float16* to) {
   std::array<float, kWidth> values;
   store(vector, values.data());
-  for (int i = 0; i < kWidth; ++i) to[i] = std::bit_cast<Float16>(static_cast<_Float16>(values[i]));
+  for (int i = 0; i < kWidth; ++i) to[i] = to_float16(values[i]);
 }
 
 #endif
