@@ -20,12 +20,16 @@ Span BitPool::allocate(int32_t begin, int32_t end) {
   return span;
 }
 
+int64_t BitPool::append(const BitPool& other) {
+  const int64_t shift = std::ssize(words_);
+  check_plan_bytes(static_cast<double>(words_.size() + other.words_.size()) * sizeof(Word));
+  words_.insert(words_.end(), other.words_.begin(), other.words_.end());
+  return shift;
+}
+
 int64_t BitPool::import(const BitPool& other) {
-  const auto [entry, is_new] = imports_.try_emplace(&other, std::ssize(words_));
-  if (is_new) {
-    check_plan_bytes(static_cast<double>(words_.size() + other.words_.size()) * sizeof(Word));
-    words_.insert(words_.end(), other.words_.begin(), other.words_.end());
-  }
+  const auto [entry, is_new] = imports_.try_emplace(&other);
+  if (is_new) entry->second = append(other);
   return entry->second;
 }
 

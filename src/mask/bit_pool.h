@@ -29,7 +29,10 @@ class BitPool {
   Span allocate(int32_t begin, int32_t end);
   Word& word(const Span& span, int32_t index) { return words_[span.origin + index]; }
 
-  /// Copies in another pool, once however often it is asked. Gives what to add to its origins.
+  /// Copies in another pool. Gives what to add to its origins.
+  int64_t append(const BitPool& other);
+
+  /// As `append`, but only the first time that it is asked for that pool.
   int64_t import(const BitPool& other);
 
   /// Marks a pattern whose words exist for keys 0 … keys − 1 as shared.

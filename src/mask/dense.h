@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "mask/table.h"
+#include "mask/scan.h"
 
 namespace maskfuse {
 

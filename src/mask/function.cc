@@ -1,5 +1,5 @@
 #include "core/text.h"
-#include "mask/table.h"
+#include "mask/scan.h"
 
 namespace maskfuse {
 namespace {

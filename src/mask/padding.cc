@@ -1,7 +1,7 @@
 // Masks that hide the padding of each sample: its keys, its queries, or both.
 #include "core/text.h"
 #include "mask/arguments.h"
-#include "mask/table.h"
+#include "mask/scan.h"
 
 namespace maskfuse {
 namespace {

@@ -57,10 +57,13 @@ void RowList::end_scattered_row(BitPool& pool) {
   check_plan_bytes(static_cast<double>(bytes()));
 }
 
-void RowList::append(const RowList& other) {
+void RowList::append(const RowList& other, int64_t shift) {
   check_plan_bytes(static_cast<double>(bytes() + other.bytes()));
   for (const Row row : other.rows_) rows_.push_back({row.first + open_, row.count});
   spans_.insert(spans_.end(), other.spans_.begin(), other.spans_.end());
+  for (size_t i = open_; shift != 0 && i < spans_.size(); ++i) {
+    if (!spans_[i].solid()) spans_[i].origin += shift;
+  }
   open_ = static_cast<uint32_t>(spans_.size());
 }
 

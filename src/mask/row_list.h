@@ -47,8 +47,8 @@ class RowList {
     rows_.insert(rows_.end(), times, last);
   }
 
-  /// Adds the rows of a list that uses the same pool.
-  void append(const RowList& other);
+  /// Adds the rows of a list whose bits lie `shift` words further on in this list's pool.
+  void append(const RowList& other, int64_t shift = 0);
 
   void clear();
 

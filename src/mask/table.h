@@ -1,9 +1,6 @@
 // Rows that a mask works out once, when it is built, and copies into each plan.
 #pragma once
 
-#include <span>
-#include <string_view>
-
 #include "mask/rule.h"
 
 namespace maskfuse {
@@ -17,18 +14,8 @@ struct Table {
   void emit_row(int64_t index, const Slab& slab, RowList& out) const;
 
   bool contains(int64_t index, int32_t key) const;
+
+  int64_t bytes() const { return rows.bytes() + std::ssize(pool.words()) * int64_t{sizeof(Word)}; }
 };
-
-/// How an array says that a pair is visible.
-enum class Encoding : uint8_t { kZeroOrOne, kAdditive };
-
-/// A host array [Q, K], [B, Q, K] or [B, H, Q, K], as [B, H, Q, K].
-ConstView mask_axes(std::string_view call, std::string_view name, const ConstView& array);
-
-/// A table with the rows of a 4-D array, in order. It refuses values that the encoding lacks.
-Table scan(std::string_view call, const ConstView& array, Encoding encoding, bool key_only);
-
-/// Packs `count` contiguous bytes into bits: any byte but 0 is a 1.
-void pack_bytes(const uint8_t* bytes, int64_t count, std::span<Word> bits);
 
 }  // namespace maskfuse
