@@ -59,7 +59,7 @@ def train(name: str, leaky: bool, steps: int, seed: int, held_out: list[str]) ->
 
 
 def plot(runs: list[Run], path: str) -> None:
-    figure = Figure(figsize=(8, 3), layout="constrained")
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
     losses, matches = figure.subplots(1, 2)
     for run, colour in zip(runs, ("tab:blue", "tab:orange"), strict=True):
         losses.semilogy(range(1, len(run.losses) + 1), run.losses, color=colour, linewidth=1)
@@ -68,7 +68,7 @@ def plot(runs: list[Run], path: str) -> None:
     losses.set(title="Training loss, with teacher forcing", xlabel="step")
     matches.set(title="Unseen strings generated exactly", xlabel="step", ylim=(-4, 104))
     matches.yaxis.set_major_formatter("{x:.0f}%")
-    matches.legend(loc="center right", frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     for axes in (losses, matches):
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
@@ -94,7 +94,7 @@ def main(arguments: list[str] | None = None) -> None:
         answer = task.decoded(run.model.generate(task.encoded([word]))[0])
         print(
             f"{run.name}: loss {run.losses[-1]:.4f}, exact match "
-            f"{run.exact_matches[options.steps]:.1%} of {HELD_OUT}; {word} -> {answer}"
+            f"{run.exact_matches[options.steps]:.1%} of {HELD_OUT}; {word!r} -> {answer!r}"
         )
     plot(runs, options.plot)
     print(f"Wrote {options.plot} after {time.perf_counter() - began:.0f} s.")

@@ -30,9 +30,10 @@ def empty(like: Any, shape: Sequence[int], *, wide: bool = False) -> Any:
     """A new array of `like`'s kind and device, in its dtype or the one that sums of it take."""
     if isinstance(like, np.ndarray):
         return np.empty(shape, np.float32 if wide and like.itemsize < 4 else like.dtype.type)
+    sizes = shape or [()]  # Given one by one, they are parsed a microsecond sooner.
     if wide and like.itemsize < 4:
-        return like.new_empty(shape, dtype=sys.modules["torch"].float32)
-    return like.new_empty(shape)
+        return like.new_empty(*sizes, dtype=sys.modules["torch"].float32)
+    return like.new_empty(*sizes)
 
 
 def empty_like(like: Any) -> Any:
@@ -40,6 +41,6 @@ def empty_like(like: Any) -> Any:
     if isinstance(like, np.ndarray):
         if like.strides[-1:] == (like.itemsize,) and like.dtype.isnative and 0 not in like.strides:
             return np.empty_like(like)
-    elif like.ndim and like.stride(-1) == 1:
+    elif like.is_contiguous() or like.stride(-1) == 1:
         return sys.modules["torch"].empty_like(like)
     return empty(like, like.shape)

@@ -79,7 +79,8 @@ def merge(outs: Sequence[Any], lses: Sequence[Any]) -> tuple[Any, Any]:
     if is_tensor(outs[0]):
         import maskfuse._torch as tensors
 
-        return tensors.merge(outs, lses)
+        out, lse = tensors.merge(outs, lses)
+        return out, lse
     _check_arrays("merge", "outs and lses", *outs, *lses)
     return _calls.merge(outs, lses)
 

@@ -48,8 +48,10 @@ def checked_options(
     )
 
 
-def _seed(call: str, seed: Any) -> int:
+def _seed(call: str, seed: Any) -> Any:
     """Any 64 bits, as a signed integer. `torch.seed()` gives unsigned ones."""
+    if is_tensor(seed) and seed.ndim == 0 and seed.dtype is sys.modules["torch"].int64:
+        return seed.clone()  # Left unread, since it may be on a GPU.
     if isinstance(seed, int | np.uint64) and 2**63 <= int(seed) < 2**64:
         return int(seed) - 2**64
     return integer(call, "seed", seed)

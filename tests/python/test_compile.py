@@ -1,5 +1,6 @@
 """torch.compile and the other tracers. Most tests stop short of Inductor, which is slow to run."""
 
+import functools
 import gc
 import io
 import pickle
@@ -8,9 +9,10 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import maskfuse as mf
+import maskfuse.torch  # noqa: F401 (registers the operators)
 from maskfuse._torch import handles
 
 
@@ -239,6 +241,31 @@ def test_an_exported_program_builds_its_own_masks():
 def test_jit_trace_records_the_calls():
     traced = torch.jit.trace(Padded(), (sequence(5), torch.randint(3, (2, 5))), check_trace=False)
     assert_same(traced, Padded(), sequence(5), torch.randint(3, (2, 5)))
+
+
+def test_selective_checkpointing_sees_the_operator():
+    def run(x):
+        kept = [torch.ops.maskfuse.attention.default]
+        contexts = functools.partial(create_selective_checkpoint_contexts, kept)
+        return checkpoint(Padded(), x, tokens, use_reentrant=False, context_fn=contexts)
+
+    tokens = torch.randint(3, (2, 5))
+    assert_same(run, lambda x: Padded()(x, tokens), sequence(5))
+
+
+def test_a_mask_first_used_for_inference_can_then_be_trained_with():
+    mask, x = mf.window(1), sequence(5)
+    with torch.inference_mode():
+        assert_close(compiled(attend)(x, mask), attend(x, mask))
+    torch.compiler.reset()
+    assert_same(compiled(attend), attend, x, mask)
+
+
+def test_opcheck_of_building_a_mask():
+    """Two handles of equal masks differ, so the checks that compare results do not apply."""
+    call = "[('padding',), ['tensor'], []]", [torch.tensor([3, 1])], []
+    checks = "test_schema", "test_autograd_registration", "test_faketensor"
+    torch.library.opcheck(torch.ops.maskfuse.mask.default, call, test_utils=checks)
 
 
 def opcheck_cases():

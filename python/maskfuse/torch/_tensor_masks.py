@@ -40,6 +40,6 @@ def mask_and_bias(tensor: Tensor) -> tuple[Mask, Tensor | None]:
     distinct = tensor.detach()
     if 0 in distinct.stride():
         distinct = distinct[tuple(slice(None if step else 1) for step in distinct.stride())]
-    mask = from_dense(distinct != -torch.inf)
-    adds = needs_gradient(tensor) or distinct.nan_to_num(nan=1.0, neginf=0.0).count_nonzero()
-    return mask, tensor if adds else None
+    hidden = distinct.isneginf()
+    adds = needs_gradient(tensor) or distinct.count_nonzero().item() > hidden.count_nonzero().item()
+    return from_dense(hidden.logical_not_()), tensor if adds else None
