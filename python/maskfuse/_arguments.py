@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,20 @@ def integer(call: str, name: str, value: Any) -> int:
 def number(call: str, name: str, value: Any) -> float:
     if type(value) is float:
         return value
-    if not isinstance(value, int) and (
-        not hasattr(value, "__float__") or getattr(value, "requires_grad", False) or np.shape(value)
-    ):
+    if not isinstance(value, (int, float)) and not _is_real_scalar(value):
         raise TypeError(f"{call}: {name} is {value!r}; it must be a number that needs no gradient")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{call}: {name} is too large for a float; it must be finite") from None
+
+
+def _is_real_scalar(value: Any) -> bool:
+    if is_tensor(value):
+        return not (value.ndim or value.requires_grad or value.is_complex())
+    if isinstance(value, np.ndarray | np.generic):
+        return value.ndim == 0 and value.dtype.kind in "biuf"
+    return hasattr(value, "__float__")
 
 
 def is_left(call: str, side: Any) -> bool:
@@ -71,7 +81,8 @@ def per_sample(call: str, name: str, value: Any) -> list[int]:
     if type(numbers) is int:
         numbers = [numbers]
     if type(numbers) is list and set(map(type, numbers)) == {int}:  # Spares NumPy's conversions.
-        integer(call, name, max(numbers, key=abs))
+        integer(call, name, min(numbers))
+        integer(call, name, max(numbers))
         return numbers.copy()
     array = integers(call, name, value)
     if array.ndim > 1:
@@ -84,13 +95,17 @@ def per_sample(call: str, name: str, value: Any) -> list[int]:
 
 def ragged(call: str, name: str, value: Any) -> list[list[int]]:
     """One list of integers for all samples, or one list of any length for each."""
-    if isinstance(value, list | tuple) and value and np.shape(value[0]):
+    if isinstance(value, list | tuple) and value and _is_row(value[0]):
         return [per_sample(call, f"{name}[{b}]", row) for b, row in enumerate(value)]
     array = integers(call, name, value)
     if array.ndim not in (1, 2):
         raise ValueError(f"{call}: {name} has shape {list(array.shape)}; it must be [N] or [B, N]")
     rows: list[list[int]] = np.atleast_2d(array).tolist()
     return rows
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
 
 
 def readable(call: str, name: str, value: Any) -> NDArray[Any]:

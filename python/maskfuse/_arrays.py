@@ -30,7 +30,7 @@ def empty(like: Any, shape: Sequence[int], *, wide: bool = False) -> Any:
     """A new array of `like`'s kind and device, in its dtype or the one that sums of it take."""
     if isinstance(like, np.ndarray):
         return np.empty(shape, np.float32 if wide and like.itemsize < 4 else like.dtype.type)
-    sizes = shape or [()]  # Given one by one, they are parsed a microsecond sooner.
+    sizes: Any = shape or [()]  # Given one by one, they are parsed a microsecond sooner.
     if wide and like.itemsize < 4:
         return like.new_empty(*sizes, dtype=sys.modules["torch"].float32)
     return like.new_empty(*sizes)

@@ -1,6 +1,6 @@
 """The public attention calls."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -71,8 +71,11 @@ def attention_weights(
     return _calls.weights(q, k, mask, options)
 
 
-def merge(outs: Sequence[Any], lses: Sequence[Any]) -> tuple[Any, Any]:
+def merge(outs: Iterable[Any], lses: Iterable[Any]) -> tuple[Any, Any]:
     """The output and log-sum-exp of attention over the union of disjoint sets of keys."""
+    if not (isinstance(outs, Iterable) and isinstance(lses, Iterable)):
+        got = f"a {type(outs).__name__} and a {type(lses).__name__}"
+        raise TypeError(f"merge: outs and lses are {got}; each must be a list of arrays")
     outs, lses = list(outs), list(lses)
     if not outs:
         raise ValueError("merge: outs is empty; give at least one part")

@@ -9,6 +9,7 @@ import numpy as np
 from maskfuse._arguments import host_array, integer, number
 from maskfuse._arrays import is_tensor
 from maskfuse._calls import Options
+from maskfuse._mask import Mask
 from maskfuse._tracing import tracing
 
 _DEFAULTS = Options()
@@ -59,6 +60,8 @@ def _seed(call: str, seed: Any) -> Any:
 
 def _beside(call: str, name: str, value: Any, q: Any) -> Any:
     """An option's array, of the same kind as q."""
+    if isinstance(value, Mask):
+        raise TypeError(f"{call}: {name} is a mask; it must be an array. Pass a mask as mask=")
     if is_tensor(value):
         if is_tensor(q):
             return value

@@ -114,6 +114,27 @@ def test_forward_mode_is_refused_rather_than_left_out():
         mf.attention(forward_ad.make_dual(q, q), k, v)
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_torch_func_gives_gradients_for_each_sample():
+    def loss(q, k, v):
+        mask = MASK & mf.window(2)
+        return mf.attention(q, k, v, mask).square().sum() + mf.attention_weights(q, k, mask).std()
+
+    q, k, v = qkv()
+    queries = torch.stack([q, 2 * q]).detach()
+    got = torch.vmap(torch.func.grad(loss), (0, None, None))(queries, k, v)
+    for one, gradient in zip(queries, got, strict=True):
+        assert_close(gradient, torch.autograd.grad(loss(one.requires_grad_(), k, v), one)[0])
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        torch.func.grad(lambda x: torch.func.grad(loss)(x, k, v).sum())(q)
+
+
+def test_meta_tensors_give_shapes():
+    q, k, v = (x.to("meta") for x in qkv())
+    assert mf.attention(q, k, v, MASK).shape == (2, 2, 4, 2)
+    assert mf.attention_weights(q, k).shape == (2, 2, 4, 4)
+
+
 def test_changing_an_input_before_backward_is_noticed():
     q, k, v = qkv()
     keys = k.clone()

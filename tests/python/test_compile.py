@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import maskfuse as mf
-import maskfuse.torch  # noqa: F401 (registers the operators)
+import maskfuse.torch
 from maskfuse._torch import handles
 
 

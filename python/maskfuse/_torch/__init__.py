@@ -26,7 +26,7 @@ def attention(
         q, k, v = autocast(q, k, v)
     if options.dropout and options.seed is None:
         options = options._replace(seed=new_seed())
-    if not (type(q) is type(k) is type(v) is Tensor) or _watched():
+    if not (type(q) is type(k) is type(v) is Tensor) or _watched() or q.is_meta or q.is_nested:
         _check_tensors("attention", "q, k and v", q, k, v)
         return operators.attention(q, k, v, mask, options)
     if needs_gradient(q, k, v, options.bias, options.sinks):
@@ -84,10 +84,12 @@ def _watched() -> bool:
 
 
 def _is_direct(*tensors: Tensor | None) -> bool:
-    plain = all(x is None or type(x) is Tensor for x in tensors)
+    plain = all(x is None or (type(x) is Tensor and not x.is_meta) for x in tensors)
     return plain and not _watched() and not needs_gradient(*tensors)
 
 
 def _check_tensors(call: str, names: str, *arrays: Any) -> None:
     if not all(isinstance(array, Tensor) for array in arrays):
         raise mixed_kinds(call, names, arrays)
+    if any(array.is_nested for array in arrays):
+        raise TypeError(f"{call}: {names} must not be nested; pad them, and pass padding(lengths)")

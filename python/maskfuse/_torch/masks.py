@@ -17,7 +17,7 @@ from maskfuse import _native
 from maskfuse._mask import Mask
 from maskfuse._recipe import Recipe
 from maskfuse._torch.handles import mask_of, new_handle
-from maskfuse._torch.operators import define
+from maskfuse._torch.registry import define
 from maskfuse._tracing import BUILDERS
 
 
@@ -59,7 +59,7 @@ def record(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> M
         raise TypeError(f"{name}: got a {type(value).__name__}; numbers, arrays or masks would do")
 
     call = text_of([name, arguments, keywords.items()])
-    return TracedMask(torch.ops.maskfuse.mask.default(call, tensors, integers))
+    return TracedMask(_mask(call, tensors, integers))
 
 
 _parse = functools.lru_cache(maxsize=1024)(ast.literal_eval)
@@ -83,7 +83,7 @@ def _build(call: str, tensors: list[Tensor], integers: list[int]) -> Tensor:
     return new_handle(BUILDERS[name](*arguments, **dict(keywords)))
 
 
-define(
+_mask = define(
     "mask(str call, Tensor[] tensors, SymInt[] integers) -> Tensor",
     _build,
     lambda *_: torch.empty(1, dtype=torch.int64, device="cpu"),

@@ -1,6 +1,6 @@
 """The calls as PyTorch operators, `torch.ops.maskfuse.*`, with the signatures of `_calls`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,28 +11,16 @@ from maskfuse._calls import Options
 from maskfuse._mask import Mask
 from maskfuse._torch import derivatives
 from maskfuse._torch.handles import hold_for_backward, mask_of
+from maskfuse._torch.registry import define, differentiable, saved
 
-_operators = torch.ops.maskfuse
-
-# A replayed CUDA graph would go on using the mask and the seed that it was captured with.
-_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, torch.Tag.cudagraph_unsafe)
 _SETTINGS = (
     "Tensor? mask, float? scale, Tensor? bias, float? softcap, Tensor? sinks, Tensor? alibi, "
     "float dropout, Tensor? seed"
 )
 
 
-def define(schema: str, run: Callable[..., Any], allocate: Callable[..., Any]) -> str:
-    """Registers an operator, and gives its name. `allocate` tells tracers the results' shapes."""
-    name = "maskfuse::" + schema[: schema.index("(")]
-    torch.library.define(name, schema[schema.index("(") :], tags=_TAGS)
-    torch.library.impl(name, "default", run)
-    torch.library.register_fake(name, allocate)
-    return name
-
-
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Mask | None, options: Options) -> Any:
-    return _operators.attention.default(q, k, v, *_settings(mask, options))
+    return _attention(q, k, v, *_settings(mask, options))
 
 
 def backward(
@@ -42,11 +30,11 @@ def backward(
 
 
 def weights(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> Any:
-    return _operators.weights.default(q, k, *_settings(mask, options))
+    return _weights(q, k, *_settings(mask, options))
 
 
 def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> Any:
-    return _operators.merge.default(outs, lses)
+    return _merge(outs, lses)
 
 
 def _settings(mask: Mask | None, options: Options) -> tuple[Any, ...]:
@@ -63,55 +51,42 @@ def _unpacked(handle: Tensor | None, *options: Any) -> tuple[Mask | None, Option
     return mask, Options(*options)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    values = (*inputs, *output) if isinstance(output, tuple) else (*inputs, output)
-    ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in values))
-    ctx.numbers = [None if isinstance(x, Tensor) else x for x in values]
-    ctx.set_materialize_grads(False)
-
-
-def _saved(ctx: Any) -> list[Any]:
-    """The inputs, and then the results."""
-    return [n if x is None else x for x, n in zip(ctx.saved_tensors, ctx.numbers, strict=True)]
-
-
 def _gradients(
     inputs: Sequence[Any], upstream: tuple[Any, ...], for_bias: bool, for_sinks: bool
 ) -> list[Tensor | None]:
-    given = iter(_operators.attention_backward.default(*upstream, for_bias, for_sinks, *inputs))
-    return [next(given) if wanted else None for wanted in (True, True, True, for_bias, for_sinks)]
+    *d_qkv, d_bias, d_sinks = _backward(*upstream, for_bias, for_sinks, *inputs)
+    return [*d_qkv, d_bias if for_bias else None, d_sinks if for_sinks else None]
 
 
 def _differentiate_attention(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> Any:
-    *inputs, out, lse = _saved(ctx)
+    *inputs, out, lse = saved(ctx)
     upstream = out, lse, torch.zeros_like(out) if d_out is None else d_out, d_lse
     wanted = ctx.needs_input_grad
     d_q, d_k, d_v, d_bias, d_sinks = _gradients(inputs, upstream, wanted[5], wanted[7])
     return d_q, d_k, d_v, None, None, d_bias, None, d_sinks, None, None, None
 
 
-torch.library.register_autograd(
+_attention = differentiable(
     define(
         f"attention(Tensor q, Tensor k, Tensor v, {_SETTINGS}) -> (Tensor, Tensor)",
         lambda q, k, v, *settings: _calls.forward(q, k, v, *_unpacked(*settings), True),
         lambda q, k, v, *_: _calls.empty_results(q, v, True),
     ),
     _differentiate_attention,
-    setup_context=_save,
 )
 
 
-def _run_backward(*arguments: Any) -> list[Tensor]:
+def _run_backward(*arguments: Any) -> tuple[Tensor, ...]:
     for_bias, for_sinks, q, k, v, *settings = arguments[4:]
     mask, options = _unpacked(*settings)
     gradients = _calls.backward(q, k, v, mask, options, arguments[:4], for_bias, for_sinks)
-    return [x for x in gradients if x is not None]
+    return tuple(q.new_empty(0) if x is None else x for x in gradients)
 
 
-def _allocate_backward(*arguments: Any) -> list[Tensor]:
+def _allocate_backward(*arguments: Any) -> tuple[Tensor, ...]:
     for_bias, for_sinks, q, k, v, _, *options = arguments[4:]
     gradients = _calls.empty_gradients(q, k, v, Options(*options), for_bias, for_sinks)
-    return [x for x in gradients if x is not None]
+    return tuple(q.new_empty(0) if x is None else x for x in gradients)
 
 
 def _refuse_second_derivative(*_: Any) -> Any:
@@ -121,10 +96,11 @@ def _refuse_second_derivative(*_: Any) -> Any:
     )
 
 
-torch.library.register_autograd(
+_backward = differentiable(
     define(
         "attention_backward(Tensor out, Tensor lse, Tensor d_out, Tensor? d_lse, bool for_bias, "
-        f"bool for_sinks, Tensor q, Tensor k, Tensor v, {_SETTINGS}) -> Tensor[]",
+        f"bool for_sinks, Tensor q, Tensor k, Tensor v, {_SETTINGS}) "
+        "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
         _run_backward,
         _allocate_backward,
     ),
@@ -135,29 +111,28 @@ torch.library.register_autograd(
 def _differentiate_weights(ctx: Any, d_weights: Tensor | None) -> Any:
     if d_weights is None:
         return (None,) * 10
-    q, k, handle, *settings, result = _saved(ctx)
+    q, k, handle, *settings, result = saved(ctx)
     options = Options(*settings)
     wide = torch.promote_types(q.dtype, torch.float32)
     q, k = q.to(wide), k.to(wide)
     if result.dtype != wide:
-        result = _operators.weights.default(q, k, handle, *options)
+        result = _weights(q, k, handle, *options)
     probabilities = result
     if options.dropout:
-        probabilities = _operators.weights.default(q, k, handle, *options._replace(dropout=0.0))
+        probabilities = _weights(q, k, handle, *options._replace(dropout=0.0))
     d_q, d_k, d_bias, d_sinks = derivatives.of_weights(
         q, k, options, probabilities, result, d_weights
     )
     return d_q, d_k, None, None, d_bias, None, d_sinks, None, None, None
 
 
-torch.library.register_autograd(
+_weights = differentiable(
     define(
         f"weights(Tensor q, Tensor k, {_SETTINGS}) -> Tensor",
         lambda q, k, *settings: _calls.weights(q, k, *_unpacked(*settings)),
         lambda q, k, *_: _calls.empty_weights(q, k),
     ),
     _differentiate_weights,
-    setup_context=_save,
 )
 
 
@@ -175,12 +150,9 @@ def _differentiate_merge(ctx: Any, d_out: Tensor, d_lse: Tensor) -> Any:
     return [pair[0] for pair in gradients], [pair[1] for pair in gradients]
 
 
-torch.library.register_autograd(
-    define(
-        "merge(Tensor[] outs, Tensor[] lses) -> (Tensor, Tensor)",
-        _calls.merge,
-        lambda outs, _: _calls.empty_results(outs[0], outs[0], True),
-    ),
-    _differentiate_merge,
-    setup_context=_save_parts,
+_merge = define(
+    "merge(Tensor[] outs, Tensor[] lses) -> (Tensor, Tensor)",
+    _calls.merge,
+    lambda outs, _: _calls.empty_results(outs[0], outs[0], True),
 )
+torch.library.register_autograd(_merge, _differentiate_merge, setup_context=_save_parts)
