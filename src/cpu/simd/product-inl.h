@@ -59,15 +59,14 @@ HWY_INLINE void store_tile(const RegisterTile<kRows, kVectors>& tile, const Matr
 
 /// Sums start from zero and join C at the end, so a long row is summed in blocks, with less error.
 template <class Arithmetic, Guard kGuard, int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const Product& product, int row, int column,
-                              Prefetcher::Sweep& ahead) {
+HWY_INLINE void multiply_tile(const Product& product, int row, int column, Sweep& ahead) {
   const int64_t a_row = product.a_transposed ? 1 : product.a.stride;
   const int64_t a_step = product.a_transposed ? product.a.stride : 1;
   const float* a = product.a.data + row * a_row;
   const float* b = product.b.data + column;
   auto sums = zero_tile<kRows, kVectors>();
 
-  Prefetcher::Sweep sweep = ahead;
+  Sweep sweep = ahead;
   int steps = product.depth;
   do {
     sweep.step();

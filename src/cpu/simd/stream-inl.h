@@ -12,19 +12,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
 
-// How far ahead of the row in hand memory is asked for.
-constexpr int64_t kStreamBytes = 12288;
-
+/// A sweep that keeps a little ahead of a reader who starts at `row`, unless another has that job.
 template <class T>
-HWY_INLINE int64_t stream_lead(const ConstRows& rows) {
-  return ceil_div<int64_t>(kStreamBytes, rows.channels * sizeof(T)) * rows.stride *
-         int64_t{sizeof(T)};
+HWY_INLINE Sweep sweep_ahead(const ConstRows& rows, int row, bool leads) {
+  constexpr int kLeadBytes = 6144;
+  return leads ? Sweep(rows, row + ceil_div<int>(kLeadBytes, rows.channels * sizeof(T)))
+               : Sweep::idle(rows.data);
 }
 
 template <class T>
-HWY_INLINE Vector load_streaming(const T* from, int64_t lead) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + lead), 0, 3);
-  return load(from);
+constexpr int lines_of(int elements) {
+  return ceil_div<int>(elements * sizeof(T), kCacheLine);
 }
 
 /// Lane i of the result is the sum of the lanes of vectors[i], for kCount = kWidth.
@@ -43,9 +41,9 @@ HWY_INLINE Vector sum_each(const Vector* vectors) {
 /// The scores of kLanes queries with a vector's worth of keys. Past the last key it repeats that.
 template <class T, int kLanes>
 HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstRows keys, int first,
-                                         const Matrix scores) {
+                                         const Matrix scores, bool leads) {
   constexpr int kKeys = std::min(kWidth, kHas32Registers || kLanes < 3 ? 4 : 2);
-  const int64_t lead = stream_lead<T>(keys);
+  Sweep sweep = sweep_ahead<T>(keys, first, leads);
   RegisterTile<kLanes, kWidth> partial;
   for (int key = 0; key < kWidth; key += kKeys) {
     std::array<const T*, kKeys> rows;
@@ -55,8 +53,9 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstR
     });
     auto sums = zero_tile<kLanes, kKeys>();
     for (int c = 0; c < keys.channels && first + key < keys.count; c += kWidth) {
+      unrolled<lines_of<T>(kKeys * kWidth)>([&](int) { sweep.step(); });
       unrolled<kKeys>([&](int k) HWY_ATTR {
-        const Vector channels = load_streaming(rows[k] + c, lead);
+        const Vector channels = load(rows[k] + c);
         unrolled<kLanes>([&](int l) HWY_ATTR {
           sums[l][k] = hn::MulAdd(load(queries[l] + c), channels, sums[l][k]);
         });
@@ -71,13 +70,15 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstR
 /// Gives the bits that `multiply` gives, so that a guarded product can stand in for it.
 template <class T, int kLanes, int kVectors>
 HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const ConstRows values,
-                                           int column, const Matrix to) {
-  const int64_t lead = stream_lead<T>(values);
+                                           int column, const Matrix to, bool leads) {
+  Sweep sweep = sweep_ahead<T>(values, 0, leads);
+  const int lines = leads ? lines_of<T>(values.channels) : 0;
   auto sums = zero_tile<kLanes, kVectors>();
   for (int key = 0; key < values.count; ++key) {
     const T* row = static_cast<const T*>(values.data) + key * values.stride + column;
+    for (int line = 0; line < lines; ++line) sweep.step();
     unrolled<kVectors>([&](int v) HWY_ATTR {
-      const Vector channels = load_streaming(row + v * kWidth, lead);
+      const Vector channels = load(row + v * kWidth);
       unrolled<kLanes>([&](int l) HWY_ATTR {
         sums[l][v] = hn::MulAdd(splat(weights[l][key]), channels, sums[l][v]);
       });
@@ -98,7 +99,7 @@ inline void stream_keys(ConstMatrix queries, int lanes, const ConstRows& keys, M
   with_element_type(keys.dtype, [&]<class T>(T) HWY_ATTR {
     for (int first = 0; first < keys.count; first += kWidth) {
       for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
-        score_keys<T, size>(queries.from(lane), keys, first, scores.from(lane));
+        score_keys<T, size>(queries.from(lane), keys, first, scores.from(lane), lane == 0);
       });
     }
   });
@@ -109,7 +110,7 @@ inline void stream_values(ConstMatrix weights, int lanes, const ConstRows& value
     for_each_panel(values.channels / kWidth, [&](auto vectors, int column) HWY_ATTR {
       for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
         weigh_values<T, size, decltype(vectors)::value>(weights.from(lane), values, column,
-                                                        sums.from(lane));
+                                                        sums.from(lane), lane == 0 && column == 0);
       });
     });
   });
