@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "gil.h"
+#include "huge_pages.h"
 #include "options.h"
 
 namespace maskfuse::python {
@@ -13,8 +14,9 @@ void forward(const Input& q, const Input& k, const Input& v, const Settings& set
   const auto& [out, lse] = results;
   const std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k),
                              view_of(kCall, "v", v)};
-  attention(inputs[0], inputs[1], inputs[2], mask_of(settings), view_of(kCall, "out", out),
-            options_of(kCall, settings), view_of(kCall, "lse", lse));
+  attention(inputs[0], inputs[1], inputs[2], mask_of(settings),
+            with_huge_pages(view_of(kCall, "out", out)), options_of(kCall, settings),
+            view_of(kCall, "lse", lse));
 }
 
 using UpstreamArrays = std::tuple<Input, Input, Input, std::optional<Input>>;
@@ -30,16 +32,17 @@ void backward(const Input& q, const Input& k, const Input& v, const Settings& se
       view_of(kCall, "q", q), view_of(kCall, "k", k), view_of(kCall, "v", v), mask_of(settings),
       {view_of(kCall, "out", out), view_of(kCall, "lse", lse), view_of(kCall, "d_out", d_out),
        view_of(kCall, "d_lse", d_lse)},
-      {view_of(kCall, "d_q", d_q), view_of(kCall, "d_k", d_k), view_of(kCall, "d_v", d_v),
-       view_of(kCall, "d_bias", d_bias), view_of(kCall, "d_sinks", d_sinks)},
+      {with_huge_pages(view_of(kCall, "d_q", d_q)), with_huge_pages(view_of(kCall, "d_k", d_k)),
+       with_huge_pages(view_of(kCall, "d_v", d_v)), view_of(kCall, "d_bias", d_bias),
+       view_of(kCall, "d_sinks", d_sinks)},
       options_of(kCall, settings));
 }
 
 void weights(const Input& q, const Input& k, const Settings& settings, const Output& out) {
   constexpr std::string_view kCall = "attention_weights";
   const std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k)};
-  attention_weights(inputs[0], inputs[1], mask_of(settings), view_of(kCall, "weights", out),
-                    options_of(kCall, settings));
+  attention_weights(inputs[0], inputs[1], mask_of(settings),
+                    with_huge_pages(view_of(kCall, "weights", out)), options_of(kCall, settings));
 }
 
 void merge_parts(const std::vector<Input>& outs, const std::vector<Input>& lses, const Output& out,
