@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" version "${version}")
 project(maskfuse VERSION ${version} LANGUAGES CXX)
 
 option(MASKFUSE_PYTHON "Build the Python module" OFF)
+option(MASKFUSE_CUDA "Build the CUDA back end" OFF)
 option(MASKFUSE_TESTS "Build the C++ tests" OFF)
 option(MASKFUSE_EXAMPLES "Build the C++ example and the benchmark's C++ program" OFF)
 set(MASKFUSE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -40,6 +41,8 @@ target_compile_options(maskfuse PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off>
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>)
 set_target_properties(maskfuse PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+include(cmake/cuda.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)

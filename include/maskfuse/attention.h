@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "maskfuse/cuda.h"
 #include "maskfuse/mask.h"
 #include "maskfuse/view.h"
 
@@ -24,6 +25,7 @@ struct Options {
   double dropout = 0.0;            ///< The chance that a weight is dropped.
   std::optional<uint64_t> seed;    ///< Needed with dropout. Backward takes the forward's.
   int threads = 0;                 ///< 0 means `get_num_threads()`.
+  cuda::Context cuda;              ///< The stream and allocator, for arrays on a GPU.
 };
 
 /// Writes `out` [B, H, Lq, Dv] and, if given, the log-sum-exp `lse` [B, H, Lq] in the wide dtype.
@@ -58,6 +60,6 @@ void attention_weights(const ConstView& q, const ConstView& k, const Mask& mask,
 
 /// Joins the results of attention over disjoint sets of keys.
 void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, const View& out,
-           const View& lse);
+           const View& lse, const cuda::Context& context = {});
 
 }  // namespace maskfuse

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "maskfuse/attention.h"
+#include "maskfuse/cuda.h"
 #include "maskfuse/error.h"
 #include "maskfuse/kv_cache.h"
 #include "maskfuse/limits.h"

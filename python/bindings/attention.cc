@@ -46,15 +46,15 @@ void weights(const Input& q, const Input& k, const Settings& settings, const Out
 }
 
 void merge_parts(const std::vector<Input>& outs, const std::vector<Input>& lses, const Output& out,
-                 const Output& lse) {
+                 const Output& lse, const std::optional<ContextValues>& context) {
   const auto views = [](std::string_view name, const std::vector<Input>& arrays) {
     std::vector<ConstView> result;
     result.reserve(arrays.size());
     for (const Input& array : arrays) result.push_back(view_of("merge", name, array));
     return result;
   };
-  merge(views("outs", outs), views("lses", lses), view_of("merge", "out", out),
-        view_of("merge", "lse", lse));
+  maskfuse::merge(views("outs", outs), views("lses", lses), view_of("merge", "out", out),
+                  view_of("merge", "lse", lse), context_of(context));
 }
 
 }  // namespace
@@ -63,7 +63,8 @@ void bind_attention(nb::module_& module) {
   module.def("attention", &forward, ReleaseGil());
   module.def("attention_backward", &backward, ReleaseGil());
   module.def("attention_weights", &weights, ReleaseGil());
-  module.def("merge", &merge_parts, ReleaseGil());
+  module.def("merge", &merge_parts, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             ReleaseGil());
 }
 
 }  // namespace maskfuse::python

@@ -8,6 +8,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "context.h"
 #include "gil.h"
 #include "maskfuse/mask.h"
 
@@ -133,6 +134,12 @@ void bind_masks(nb::module_& module) {
   module.def(
       "from_dense",
       [](const Input& array) { return from_dense(view_of("from_dense", "array", array)); },
+      ReleaseGil());
+  module.def(
+      "scan_on_device",
+      [](const Input& array, const ContextValues& context) {
+        return cuda::scan(view_of("from_dense", "array", array), context_of(context));
+      },
       ReleaseGil());
   module.def(
       "from_additive",

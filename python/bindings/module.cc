@@ -41,6 +41,7 @@ NB_MODULE(_native, module) {
   module.def("handle_descriptor", &handle_descriptor);
   module.attr("version") = MASKFUSE_VERSION;
   module.attr("max_length") = maskfuse::kMaxLength;
+  module.attr("has_cuda") = maskfuse::cuda::is_built();
   module.def("set_num_threads", &maskfuse::set_num_threads);
   module.def("get_num_threads", &maskfuse::get_num_threads);
   module.def("simd_targets", &maskfuse::simd_targets);

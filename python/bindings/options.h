@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "arrays.h"
+#include "context.h"
 #include "maskfuse/attention.h"
 
 namespace maskfuse::python {
@@ -13,13 +14,13 @@ using OptionValues =
     std::tuple<std::optional<double>, std::optional<Input>, std::optional<double>,
                std::optional<Input>, std::optional<Input>, double, std::optional<uint64_t>>;
 
-/// The mask, the options and the number of threads.
-using Settings = std::tuple<Mask, OptionValues, int>;
+/// The mask, the options, the number of threads, and the context of a call on a GPU.
+using Settings = std::tuple<Mask, OptionValues, int, std::optional<ContextValues>>;
 
 inline const Mask& mask_of(const Settings& settings) { return std::get<Mask>(settings); }
 
 inline Options options_of(std::string_view call, const Settings& settings) {
-  const auto& [mask, values, threads] = settings;
+  const auto& [mask, values, threads, context] = settings;
   const auto& [scale, bias, softcap, sinks, alibi, dropout, seed] = values;
   return {.scale = scale,
           .bias = view_of(call, "bias", bias),
@@ -28,7 +29,8 @@ inline Options options_of(std::string_view call, const Settings& settings) {
           .alibi = view_of(call, "alibi", alibi),
           .dropout = dropout,
           .seed = seed,
-          .threads = threads};
+          .threads = threads,
+          .cuda = context_of(context)};
 }
 
 }  // namespace maskfuse::python

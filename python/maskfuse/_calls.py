@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from maskfuse import _native
+from maskfuse import _cuda, _native
 from maskfuse._arrays import empty, empty_like
 from maskfuse._mask import Mask
 from maskfuse._threads import get_num_threads
@@ -21,10 +21,13 @@ class Options(NamedTuple):
     seed: Any = None  # An integer, or a tensor that holds one.
 
 
-def _settings(mask: Mask | None, options: Options) -> tuple[_native.Mask, Options, int]:
-    if options.seed is not None:
-        options = Options(*options[:-1], int(options.seed) % 2**64)
-    return _EVERYTHING if mask is None else mask._native, options, get_num_threads()
+def _settings(q: Any, mask: Mask | None, options: Options) -> tuple[Any, Options, int, Any]:
+    seed = options.seed
+    context = _cuda.context(q, seed) if _cuda.holds(q) else None
+    if seed is not None:
+        seed = 0 if context and _cuda.holds(seed) else int(seed) % 2**64
+        options = Options(*options[:-1], seed)
+    return _EVERYTHING if mask is None else mask._native, options, get_num_threads(), context
 
 
 def empty_results(q: Any, v: Any, with_lse: bool) -> tuple[Any, Any]:
@@ -40,7 +43,7 @@ def forward(
     q: Any, k: Any, v: Any, mask: Mask | None, options: Options, with_lse: bool
 ) -> tuple[Any, Any]:
     results = empty_results(q, v, with_lse)
-    _native.attention(q, k, v, _settings(mask, options), results)
+    _native.attention(q, k, v, _settings(q, mask, options), results)
     return results
 
 
@@ -64,7 +67,7 @@ def backward(
 ) -> tuple[Any, Any, Any, Any, Any]:
     """The gradients of q, k, v, bias and sinks, from `upstream` = (out, lse, d_out, d_lse)."""
     gradients = empty_gradients(q, k, v, options, for_bias, for_sinks)
-    _native.attention_backward(q, k, v, _settings(mask, options), upstream, gradients)
+    _native.attention_backward(q, k, v, _settings(q, mask, options), upstream, gradients)
     return gradients
 
 
@@ -74,11 +77,11 @@ def empty_weights(q: Any, k: Any) -> Any:
 
 def weights(q: Any, k: Any, mask: Mask | None, options: Options) -> Any:
     out = empty_weights(q, k)
-    _native.attention_weights(q, k, _settings(mask, options), out)
+    _native.attention_weights(q, k, _settings(q, mask, options), out)
     return out
 
 
 def merge(outs: Sequence[Any], lses: Sequence[Any]) -> tuple[Any, Any]:
     out, lse = empty_results(outs[0], outs[0], True)
-    _native.merge(outs, lses, out, lse)
+    _native.merge(outs, lses, out, lse, _cuda.context(out) if _cuda.holds(out) else None)
     return out, lse

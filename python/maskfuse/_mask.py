@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from maskfuse import _exports, _native, _recipe
+from maskfuse import _cuda, _exports, _native, _recipe
 from maskfuse._arguments import integer, per_sample, readable
 from maskfuse._arrays import is_bool, is_tensor
 from maskfuse._recipe import Recipe
@@ -234,9 +234,12 @@ def restore(version: int, recipe: Recipe) -> Mask:
 @traceable
 def scanned(call: str, array: Any) -> Mask:
     """The mask that the native constructor named `call` reads from a dense array."""
-    array = readable(call, "array", array)
-    native = getattr(_native, call)(array)
-    return Mask(("scanned", _recipe.Scanned(native, array.shape)), native)
+    if call == "from_dense" and _native.has_cuda and _cuda.holds(array) and is_bool(array):
+        native = _native.scan_on_device(array, _cuda.context(array))
+    else:
+        array = readable(call, "array", array)
+        native = getattr(_native, call)(array)
+    return Mask(("scanned", _recipe.Scanned(native, tuple(array.shape))), native)
 
 
 def as_mask(call: str, mask: Any) -> Mask:

@@ -2,8 +2,8 @@
 #include "maskfuse/attention.h"
 
 #include "api/validate.h"
-#include "core/text.h"
 #include "cpu/cpu.h"
+#include "cuda/back_end.h"
 #include "reference/reference.h"
 
 namespace maskfuse {
@@ -16,10 +16,8 @@ struct BackEnd {
   decltype(&reference::merge) merge;
 };
 
-BackEnd back_end_for(std::string_view call, const ConstView& array) {
-  if (!array.device.is_host()) {
-    fail<TypeError>(call, ": the arrays are on ", array.device, ", but this build has no CUDA");
-  }
+BackEnd back_end_for(const ConstView& array) {
+  if (!array.device.is_host()) return {cuda::forward, cuda::backward, cuda::weights, nullptr};
   if (array.dtype == DType::kFloat64) {
     return {reference::forward, reference::backward, reference::weights, reference::merge};
   }
@@ -32,8 +30,7 @@ void attention(const ConstView& q, const ConstView& k, const ConstView& v, const
                const View& out, const Options& options, const std::optional<View>& lse) {
   const Problem problem = make_problem("attention", q, k, v, mask, options);
   check_results(problem, out, lse);
-  const BackEnd back_end = back_end_for("attention", q);
-  if (!out.empty()) back_end.forward(problem, out, lse);
+  if (!out.empty()) back_end_for(q).forward(problem, out, lse);
 }
 
 void attention_backward(const ConstView& q, const ConstView& k, const ConstView& v,
@@ -41,22 +38,22 @@ void attention_backward(const ConstView& q, const ConstView& k, const ConstView&
                         const Options& options) {
   const Problem problem = make_problem("attention_backward", q, k, v, mask, options);
   const Gradients checked = check_gradients(problem, options, upstream, gradients);
-  back_end_for("attention_backward", q).backward(problem, upstream, checked);
+  back_end_for(q).backward(problem, upstream, checked);
 }
 
 void attention_weights(const ConstView& q, const ConstView& k, const Mask& mask,
                        const View& weights, const Options& options) {
   const Problem problem = make_problem("attention_weights", q, k, std::nullopt, mask, options);
   check_weights(problem, weights);
-  const BackEnd back_end = back_end_for("attention_weights", q);
-  if (!weights.empty()) back_end.weights(problem, weights);
+  if (!weights.empty()) back_end_for(q).weights(problem, weights);
 }
 
 void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, const View& out,
-           const View& lse) {
+           const View& lse, const cuda::Context& context) {
   check_merge(outs, lses, out, lse);
-  const BackEnd back_end = back_end_for("merge", out);
-  if (!lse.empty()) back_end.merge(outs, lses, out, lse);
+  if (lse.empty()) return;
+  if (!out.device.is_host()) return cuda::merge(outs, lses, out, lse, context);
+  back_end_for(out).merge(outs, lses, out, lse);
 }
 
 }  // namespace maskfuse

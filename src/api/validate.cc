@@ -135,8 +135,14 @@ Problem make_problem(std::string_view call, const ConstView& q, const ConstView&
   problem.value_size = problem.v.shape[3];
   take_options(call, options, problem);
 
-  const MaskShape shape = {problem.batch, problem.heads, problem.queries, problem.keys};
-  problem.plan = Plan::of(call, mask, shape);
+  const MaskShape shape = problem.mask_shape();
+  problem.mask = &mask;
+  problem.cuda = &options.cuda;
+  if (q.device.is_host()) {
+    problem.plan = Plan::of(call, mask, shape);
+  } else {
+    check_fits(call, mask, shape);
+  }
   if (problem.alibi) problem.offsets = query_offsets(call, mask, shape);
   return problem;
 }

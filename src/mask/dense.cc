@@ -9,7 +9,7 @@ namespace {
 class Dense final : public Rule {
  public:
   Dense(const Extents& shape, ScannedArray array, std::string text)
-      : Rule(dense_traits(shape, array)), array_(std::move(array)), text_(std::move(text)) {}
+      : Rule(dense_traits(shape, array.shape)), array_(std::move(array)), text_(std::move(text)) {}
 
   void emit(const Slab& slab, RowList& out) const override {
     const int64_t distinct = traits().by_query ? slab.rows : 1;
@@ -28,29 +28,33 @@ class Dense final : public Rule {
   std::string repr() const override { return text_; }
 
  private:
-  static Traits dense_traits(const Extents& shape, const ScannedArray& array) {
-    Traits traits = array.traits(shape);
-    traits.by_query = array.shape[2] != 1;
-    if (shape[2] != 1) traits.queries = shape[2];
-    if (shape[3] != 1) traits.keys = shape[3];
-    return traits;
-  }
-
   ScannedArray array_;
   std::string text_;
 };
 
 Mask from_array(std::string_view call, const ConstView& array, Encoding encoding) {
-  ConstView axes = mask_axes(call, "array", array);
-  const Extents shape = axes.shape;
-  for (int axis = 0; axis < kMaxRank; ++axis) {
-    if (axes.strides[axis] == 0 && !axes.empty()) axes.shape[axis] = 1;  // Expanded: scan it once.
-  }
-  return dense_mask(shape, {axes.shape, scan(call, axes, encoding, axes.shape[2] == 1)},
+  const ConstView given = mask_axes(call, "array", array);
+  const ConstView axes = without_repeats(given);
+  return dense_mask(given.shape, {axes.shape, scan(call, axes, encoding, axes.shape[2] == 1)},
                     std::string(call) + "(" + array_text(array) + ")");
 }
 
 }  // namespace
+
+ConstView without_repeats(ConstView array, int axes) {
+  for (int axis = 0; axis < axes && !array.empty(); ++axis) {
+    if (array.strides[axis] == 0) array.shape[axis] = 1;
+  }
+  return array;
+}
+
+Traits dense_traits(const Extents& given, const Extents& scanned) {
+  Traits traits = ScannedArray{scanned}.traits(given);
+  traits.by_query = scanned[2] != 1;
+  if (given[2] != 1) traits.queries = given[2];
+  if (given[3] != 1) traits.keys = given[3];
+  return traits;
+}
 
 Mask dense_mask(const Extents& shape, ScannedArray array, std::string text) {
   return make_mask<Dense>(shape, std::move(array), std::move(text));

@@ -27,6 +27,12 @@ struct ScannedArray {
   }
 };
 
+/// The array with size 1 on those of its first `axes` axes that are expanded, to scan them once.
+ConstView without_repeats(ConstView array, int axes = kMaxRank);
+
+/// The traits of an array [B, H, Q, K] that was given with one shape and scanned with another.
+Traits dense_traits(const Extents& given, const Extents& scanned);
+
 /// The mask of an array [B, H, Q, K] = `shape`, whose expanded axes may have been scanned as one.
 Mask dense_mask(const Extents& shape, ScannedArray array, std::string text);
 

@@ -132,8 +132,9 @@ void pack_bytes(const uint8_t* bytes, int64_t count, std::span<Word> bits) {
   bits[whole] = pack_word(tail.data());
 }
 
-ConstView mask_axes(std::string_view call, std::string_view name, const ConstView& array) {
-  Argument(call, name, array).has_rank(2, 4, "[Q, K], [B, Q, K] or [B, H, Q, K]").is_on(Device());
+ConstView mask_axes(std::string_view call, std::string_view name, const ConstView& array,
+                    Device device) {
+  Argument(call, name, array).has_rank(2, 4, "[Q, K], [B, Q, K] or [B, H, Q, K]").is_on(device);
   ConstView axes = broadcastable(array);
   if (array.rank == 3) {
     std::swap(axes.shape[0], axes.shape[1]);

@@ -30,7 +30,7 @@ void add(std::vector<Span>& spans, const Span& span) {
 
 }  // namespace
 
-void Cover::find_visited(const PlanView& plan, std::span<const Row> rows) {
+std::span<const Span> Cover::spans(const PlanView& plan, std::span<const Row> rows) {
   scratch_.clear();
   Row previous;
   for (const Row row : rows) {
@@ -38,10 +38,13 @@ void Cover::find_visited(const PlanView& plan, std::span<const Row> rows) {
     for (const Span& span : std::span(plan.spans + row.first, row.count)) add(scratch_, span);
     previous = row;
   }
-  coalesce(scratch_);  // First, so that bits which the rows share are read once.
+  coalesce(scratch_);
+  return scratch_;
+}
 
+void Cover::find_visited(const PlanView& plan, std::span<const Row> rows) {
   visited_.clear();
-  for (const Span& span : scratch_) {
+  for (const Span& span : spans(plan, rows)) {  // Bits that the rows share are read once.
     if (span.solid()) {
       add(visited_, span);
       continue;

@@ -24,6 +24,9 @@ class Cover {
   /// rows' spans, not their length. The result lasts until the next call.
   std::span<const Run> of(const PlanView& plan, std::span<const Row> rows);
 
+  /// The rows' spans, joined where they touch and have the same bits. It lasts as long.
+  std::span<const Span> spans(const PlanView& plan, std::span<const Row> rows);
+
  private:
   void find_visited(const PlanView& plan, std::span<const Row> rows);
   void find_common(const PlanView& plan, std::span<const Row> rows);

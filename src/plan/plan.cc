@@ -28,6 +28,8 @@ void check_default_offset(std::string_view call, const Traits& traits, const Mas
        "), or mask.at(lengths - Lq). Padding with side=\"left\" needs neither");
 }
 
+}  // namespace
+
 void check_fits(std::string_view call, const Mask& mask, const MaskShape& shape) {
   check_at_least(call, "the batch size", shape.batch, 0);
   check_at_least(call, "the head count", shape.heads, 0);
@@ -40,8 +42,6 @@ void check_fits(std::string_view call, const Mask& mask, const MaskShape& shape)
   if (traits.keys) check_size(call, mask, "key length", *traits.keys, shape.keys);
   if (traits.uses_default_offset) check_default_offset(call, traits, shape);
 }
-
-}  // namespace
 
 std::shared_ptr<const Plan> Plan::of(std::string_view call, const Mask& mask,
                                      const MaskShape& shape) {

@@ -42,6 +42,9 @@ class Plan {
   std::unique_ptr<Memo> derived_ = std::make_unique<Memo>();
 };
 
+/// Refuses a shape that does not fit the mask.
+void check_fits(std::string_view call, const Mask& mask, const MaskShape& shape);
+
 /// The offset in p = i + offset for each sample, or one for all, as options that read p need it.
 PerSample query_offsets(std::string_view call, const Mask& mask, const MaskShape& shape);
 

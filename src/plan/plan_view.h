@@ -42,6 +42,16 @@ struct PlanView {
     return bits;
   }
 
+  /// A span with bits may have none set, so a row's count does not say this.
+  MASKFUSE_PORTABLE bool sees_any(Row row) const {
+    for (const Span* span = spans + row.first; span != spans + row.first + row.count; ++span) {
+      for (int32_t w = span->first_word(); w < span->end_word(); ++w) {
+        if (span->word(pool, w) != 0) return true;
+      }
+    }
+    return false;
+  }
+
   MASKFUSE_PORTABLE bool sees(Row row, int32_t key) const {
     return (word(row, key / kWordBits) >> (key % kWordBits) & 1) != 0;
   }

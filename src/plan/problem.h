@@ -31,8 +31,12 @@ struct Problem {
   PerSample offsets;  ///< Of p from i. Set only with alibi.
   Dropout dropout;
 
-  std::shared_ptr<const Plan> plan;
+  const Mask* mask = nullptr;
+  std::shared_ptr<const Plan> plan;  ///< Null on a device, where the mask may have its own already.
   int threads = 1;
+  const cuda::Context* cuda = nullptr;
+
+  MaskShape mask_shape() const { return {batch, heads, queries, keys}; }
 
   /// Query heads for each K/V head.
   int64_t group() const { return heads / kv_heads; }

@@ -25,7 +25,7 @@ def attention(
     if torch._C._is_any_autocast_enabled():
         q, k, v = autocast(q, k, v)
     if options.dropout and options.seed is None:
-        options = options._replace(seed=new_seed())
+        options = options._replace(seed=new_seed(q))
     if not (type(q) is type(k) is type(v) is Tensor) or _watched() or q.is_meta or q.is_nested:
         _check_tensors("attention", "q, k and v", q, k, v)
         return operators.attention(q, k, v, mask, options)
@@ -38,7 +38,7 @@ def weights(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> Any:
     _check_tensors("attention_weights", "q and k", q, k)
     q, k = autocast(q, k)
     if options.dropout and options.seed is None:
-        options = options._replace(seed=new_seed())
+        options = options._replace(seed=new_seed(q))
     if _is_direct(q, k, options.bias, options.sinks):
         return _calls.weights(q, k, mask, options)
     return operators.weights(q, k, mask, options)
@@ -49,9 +49,9 @@ def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> Any:
     return (_calls if _is_direct(*outs, *lses) else operators).merge(outs, lses)
 
 
-def new_seed() -> Tensor:
-    """From PyTorch's host generator, which `manual_seed` sets and checkpointing rewinds."""
-    return torch.randint(2**62, (), device="cpu")
+def new_seed(q: Tensor) -> Tensor:
+    """From q's device's generator: `manual_seed` sets it, and each replay of a graph moves it."""
+    return torch.randint(2**62, (), device=q.device if q.is_cuda else "cpu")
 
 
 def autocast(*tensors: Tensor) -> list[Tensor]:

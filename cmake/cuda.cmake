@@ -1,0 +1,47 @@
+# The CUDA back end. Its schedules are plain C++, so every build has them and can test them.
+file(GLOB schedules CONFIGURE_DEPENDS src/cuda/schedule/*.cc)
+target_sources(maskfuse PRIVATE ${schedules})
+if(NOT MASKFUSE_CUDA)
+  target_sources(maskfuse PRIVATE src/cuda/absent.cc)
+  return()
+endif()
+
+# The plain path runs on sm_80 and later. Hopper's instructions exist on sm_90a alone.
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+set(plain_targets -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=[sm_90,compute_90])
+set(hopper_targets -gencode=arch=compute_90a,code=sm_90a)
+enable_language(CUDA)
+find_package(CUDAToolkit 12.5 REQUIRED)
+
+# CUTLASS's headers from CUTLASS_ROOT or the system, else from its pinned package.
+find_path(CUTLASS_INCLUDE_DIR cute/arch/mma_sm90.hpp HINTS ${CUTLASS_ROOT} PATH_SUFFIXES include)
+if(NOT CUTLASS_INCLUDE_DIR)
+  include(FetchContent)
+  FetchContent_Declare(cutlass
+    URL https://files.pythonhosted.org/packages/21/6b/e86fc2fd536dd4b8bd2209aa31d7002610c501b0802337787eac9c9b328c/nvidia_cutlass-4.2.0.0-py3-none-any.whl
+    URL_HASH SHA256=f9599ada45c7bcb6bf53f7d3f0a7d154183e53451c01bfa59eecd37dd4a693f6
+    DOWNLOAD_NAME cutlass.zip)
+  FetchContent_MakeAvailable(cutlass)
+  set(CUTLASS_INCLUDE_DIR ${cutlass_SOURCE_DIR}/cutlass_library/source/include)
+endif()
+
+file(GLOB host CONFIGURE_DEPENDS
+  src/cuda/*.cc src/cuda/hopper/*.cc src/cuda/runtime/*.cc src/cuda/scan/*.cc)
+list(FILTER host EXCLUDE REGEX "/absent[.]cc$")
+file(GLOB plain CONFIGURE_DEPENDS src/cuda/plain/*.cu src/cuda/scan/*.cu)
+file(GLOB hopper CONFIGURE_DEPENDS src/cuda/hopper/*.cu)
+set_source_files_properties(${plain} PROPERTIES COMPILE_OPTIONS "${plain_targets}")
+set_source_files_properties(${hopper} PROPERTIES COMPILE_OPTIONS "${hopper_targets}")
+
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # The first to know nvcc's flag for C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+endif()
+add_library(maskfuse_kernels OBJECT ${plain} ${hopper})
+set_target_properties(maskfuse_kernels PROPERTIES CUDA_STANDARD 20 CUDA_EXTENSIONS OFF CUDA_VISIBILITY_PRESET hidden)
+target_compile_options(maskfuse_kernels PRIVATE --expt-relaxed-constexpr
+  -diag-suppress=554)  # It overlooks the `requires` on the conversion of a view.
+target_include_directories(maskfuse_kernels PRIVATE include src)
+target_include_directories(maskfuse_kernels SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+
+target_sources(maskfuse PRIVATE ${host} $<TARGET_OBJECTS:maskfuse_kernels>)
+target_link_libraries(maskfuse PRIVATE CUDA::cudart_static)

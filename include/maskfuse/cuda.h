@@ -1,0 +1,36 @@
+// How calls on CUDA arrays run. They are queued on a stream, and return without waiting for it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "maskfuse/mask.h"
+#include "maskfuse/view.h"
+
+namespace maskfuse::cuda {
+
+/// Gives device memory, aligned to 256 bytes. It is released while work that uses it is still
+/// queued, so it may be reused only in the stream's order, as with `cudaMallocAsync`.
+using Allocator = std::function<std::shared_ptr<void>(size_t bytes)>;
+
+struct Context {
+  void* stream = nullptr;  ///< A `cudaStream_t` of the arrays' device. It may be capturing.
+  Allocator allocate;      ///< For scratch memory. By default, a pool of the library's own.
+  bool deterministic =
+      false;  ///< Backward gives the same bits on each run, as forward always does.
+
+  /// A number on the device that is added to `Options::seed` when the kernel runs. A captured graph
+  /// that changes it drops other weights on each replay.
+  const uint64_t* seed_offset = nullptr;
+};
+
+/// Whether the library was built with MASKFUSE_CUDA=ON.
+bool is_built();
+
+/// `from_dense` for a bool array on a device, which is scanned there without waiting. Attention on
+/// the same stream reads the result in place. Any other use first copies its bits to the host.
+Mask scan(const ConstView& array, const Context& context = {});
+
+}  // namespace maskfuse::cuda
