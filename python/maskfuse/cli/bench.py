@@ -16,6 +16,8 @@ suites:
   peak               the share of the machine's measured FMA peak and memory bandwidth
   scaling            the time of ten times the visible pairs
   models             whole Transformers models beside sdpa. It downloads three small ones
+  gpu                the GPU table, beside cudnn, flex and varlen
+  gpu-backward       the same, forward + backward
 
 peers:
   sdpa     PyTorch's scaled_dot_product_attention
@@ -23,6 +25,8 @@ peers:
            and PyTorch keeps the result for later runs
   flex128  compiled FlexAttention at its default block size
   ort      ONNX Runtime's Attention
+  cudnn    cuDNN's attention, on a GPU
+  varlen   PyTorch's varlen_attn on a GPU, on inputs that are packed already
   formula  the textbook formula, which stands in where there is no other peer
 
 The sweep's C++ problems need the program that CMake builds with -DMASKFUSE_EXAMPLES=ON.
@@ -43,7 +47,7 @@ from pathlib import Path
 from typing import Any
 
 from maskfuse._extras import require
-from maskfuse.bench import bounds, chart, machine, models, report, sweep, tables
+from maskfuse.bench import bounds, chart, gpu, machine, models, report, sweep, tables
 from maskfuse.bench.problem import installed
 from maskfuse.bench.suite import Settings, Suite
 
@@ -59,6 +63,8 @@ SUITES: dict[str, Callable[[Settings], Suite]] = {
     "peak": bounds.peak,
     "scaling": bounds.scaling,
     "models": models.models,
+    "gpu": gpu.forward,
+    "gpu-backward": gpu.backward,
 }
 
 

@@ -18,6 +18,8 @@ PEERS = {
     "sdpa": Peer("sdpa", ("torch",)),
     "flex": Peer("flex", ("torch",)),
     "flex128": Peer("flex128", ("torch",)),
+    "cudnn": Peer("cudnn", ("torch",)),
+    "varlen": Peer("varlen", ("torch",)),
     "ort": Peer("ort", ("onnx", "onnxruntime")),
     "formula": Peer("formula", ()),
 }
