@@ -16,7 +16,7 @@ TIDY_FILES = $(filter-out src/cuda/%,$(filter %.cc,$(CXX_FILES)))
 build = cmake --preset $(1) --log-level=WARNING && cmake --build build/$(1) $(2) -- --quiet
 
 .PHONY: demo test checks module test-python test-cpp lint types tidy format \
-        test-tsan test-cross test-packages fuzz clang clean
+        test-tsan test-cross test-packages gpu-check fuzz clang clean
 
 demo: CUDA = OFF
 demo: module
@@ -93,6 +93,10 @@ build/libraries-$(CROSS)/usr:
 
 test-packages: .venv/build.done
 	scripts/check-packages
+
+gpu-check: CUDA = ON
+gpu-check: module
+	scripts/gpu-check
 
 fuzz: clang .venv/build.done .venv/fuzz.done
 	$(call build,fuzz,--target fuzz_api)

@@ -14,16 +14,8 @@ def pytest_addoption(parser):
 
 def back_ends():
     """Each SIMD target that this machine runs, and CUDA if the build and the machine have it."""
-    if torch.cuda.is_available():
-        x = torch.zeros(1, 1, 1, 64, device="cuda")
-        try:
-            mf.attention(x, x, x)
-        except TypeError as error:
-            if "has no CUDA" not in str(error):
-                raise
-        else:
-            return [*_native.simd_targets(), "cuda"]
-    return _native.simd_targets()
+    cuda = ["cuda"] if _native.has_cuda and torch.cuda.is_available() else []
+    return [*_native.simd_targets(), *cuda]
 
 
 def pytest_generate_tests(metafunc):

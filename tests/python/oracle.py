@@ -6,6 +6,7 @@ import maskfuse as mf
 from problems import gradients, learnable
 
 ORACLE_EPS = 1e-14  # The oracle rounds too, which matters when it judges float64.
+GPU_TANH_ERROR = 2**-16  # Relative, of the instruction. It shows in a float32 log-sum-exp alone.
 
 
 def _inputs(problem, dtype):
@@ -141,6 +142,8 @@ class Judge:
         self.exact = plain_formula(problem)
         self.peer = peer(problem, device)
         self.allowances = _rounding_allowances(problem, self.exact)
+        if device == "cuda" and "softcap" in problem.options and problem.q.itemsize == 2:
+            self.allowances["lse"] += GPU_TANH_ERROR * min(problem.options["softcap"], 10)
 
     def check(self, results):
         for name, got in results.items():

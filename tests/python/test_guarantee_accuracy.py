@@ -24,11 +24,13 @@ def test_results_and_gradients(problem, judge_on, device):
     judge_on(device).check(problem.run(device))
 
 
-def test_weights(problem, judge_on):
-    weights = mf.attention_weights(problem.q, problem.k, problem.mask, **problem.options)
+def test_weights(problem, judge_on, device):
+    options = {n: x.to(device) if torch.is_tensor(x) else x for n, x in problem.options.items()}
+    q, k = problem.q.to(device), problem.k.to(device)
+    weights = mf.attention_weights(q, k, problem.mask, **options).cpu()
     assert weights.dtype == problem.q.dtype
     assert not weights[~problem.visible].any()
-    judge_on("cpu").check({"weights": weights})
+    judge_on(device).check({"weights": weights})
 
 
 def causal_problem(dtype, shape, **fields):
