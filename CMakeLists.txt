@@ -34,7 +34,10 @@ target_compile_features(maskfuse PUBLIC cxx_std_20)
 target_include_directories(maskfuse
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   PRIVATE src)
-target_link_libraries(maskfuse PRIVATE OpenMP::OpenMP_CXX hwy::hwy)
+target_link_libraries(maskfuse PRIVATE $<LINK_ONLY:OpenMP::OpenMP_CXX> hwy::hwy)
+# Only where it is needed, as with it Clang refuses a lambda that captures a structured binding.
+set_source_files_properties(src/core/threads.cc src/cpu/simd/kernels.cc PROPERTIES
+  COMPILE_FLAGS "${OpenMP_CXX_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_CXX_INCLUDE_DIRS}")
 # Kernels say where they want a fused multiply-add. One that the compiler added would make the bits
 # depend on which copy of a loop ran.
 target_compile_options(maskfuse PRIVATE

@@ -6,6 +6,7 @@ CROSS ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 FUZZ_SECONDS ?= 60
 
 export CROSS
+export LLVM_OPENMP := $(CURDIR)/build/openmp/usr/lib/llvm-19/lib
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
@@ -74,13 +75,18 @@ tidy: .venv/build.done .venv/lint.done
 
 # Slower checks
 
-clang:
-	scripts/install-packages clang libclang-rt-dev libomp-dev
+clang: $(LLVM_OPENMP)
+	scripts/install-packages clang-19 libclang-rt-19-dev
+
+# Installing this version would remove any other, so it is unpacked here.
+$(LLVM_OPENMP):
+	scripts/unpack-packages $$(dpkg --print-architecture) build/openmp libomp-19-dev libomp5-19
 
 # LLVM's OpenMP tells TSan about its synchronisation. GCC's does not, and gives false reports.
 test-tsan: clang .venv/build.done
 	$(call build,tsan)
-	TSAN_OPTIONS=ignore_noninstrumented_modules=1 ctest --test-dir build/tsan -R api --output-on-failure
+	OMP_TOOL_LIBRARIES=$(LLVM_OPENMP)/libarcher.so TSAN_OPTIONS=ignore_noninstrumented_modules=1 \
+	  OMP_WAIT_POLICY=passive ctest --test-dir build/tsan -R api --output-on-failure
 
 test-cross: .venv/build.done build/libraries-$(CROSS)/usr
 	scripts/install-packages g++-$(subst _,-,$(CROSS))-linux-gnu qemu-user
@@ -99,8 +105,7 @@ gpu-check: module
 	scripts/gpu-check
 
 fuzz: clang .venv/build.done .venv/fuzz.done
-	$(call build,fuzz,--target fuzz_api)
-	$(call build,asan-python,--target _native)
+	$(call build,fuzz,--target fuzz_api _native)
 	scripts/fuzz $(FUZZ_SECONDS)
 
 format: .venv/lint.done
