@@ -58,7 +58,7 @@ class MultiheadAttention(nn.MultiheadAttention):
 
         options: dict[str, Any] = {"bias": bias}
         if self.training and self.dropout:
-            options.update(dropout=self.dropout, seed=new_seed())
+            options.update(dropout=self.dropout, seed=new_seed(q))
         out = self.out_proj(self._join_heads(attention(q, k, v, mask, **options), query.ndim))
         if not need_weights:
             return out, None
