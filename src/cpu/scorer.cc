@@ -5,6 +5,7 @@
 namespace maskfuse::cpu {
 namespace {
 
+constexpr int kLongestSum = 64;
 constexpr int kScratchSide = std::max(kTileKeys, kBlockLanes);
 
 /// Softmax applies a plain positive scale for free, as long as it is far from the float's limits.
@@ -92,14 +93,21 @@ ConstRows Scorer::streamable(const ConstView& array, Range keys, Matrix scratch)
 
 void Scorer::multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
                                Matrix result) {
-  kernels_.multiply({.a = operands_.by_channel(rows, staging_),
-                     .b = columns.from(0, patch.first_lane),
-                     .c = result.from(0, patch.first_lane),
-                     .rows = rows.count,
-                     .columns = patch.end_lane - patch.first_lane,
-                     .depth = operands_.words(rows.channels),
-                     .paired = operands_.paired()},
-                    prefetcher_);
+  const ConstMatrix words = operands_.by_channel(rows, staging_);
+  const int depth = operands_.words(rows.channels);
+  // A sum's error grows with its length, and exp turns that into the weight's relative error.
+  const int part = ceil_div(depth, ceil_div(depth, kLongestSum));
+  for (int first = 0; first < depth; first += part) {
+    kernels_.multiply({.a = words.from(0, first),
+                       .b = columns.from(first, patch.first_lane),
+                       .c = result.from(0, patch.first_lane),
+                       .rows = rows.count,
+                       .columns = patch.end_lane - patch.first_lane,
+                       .depth = std::min(part, depth - first),
+                       .add = first > 0,
+                       .paired = operands_.paired()},
+                      prefetcher_);
+  }
 }
 
 /// In the layout of the scores.

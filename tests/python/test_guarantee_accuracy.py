@@ -66,6 +66,14 @@ def test_scores_that_lie_far_apart(gain, dtype, device):
     Judge(problem, device).check(problem.run(device))
 
 
+@pytest.mark.parametrize("size", [256, 512])
+def test_large_scores_from_long_dot_products(size, device):
+    """Summed in one run, these lose several times what PyTorch's blocked sums do."""
+    problem = causal_problem(torch.float32, (2, 4, 150, 150), head_size=size, value_size=16)
+    problem = replace(problem, q=30 * problem.q)
+    Judge(problem, device).check(problem.run(device))
+
+
 @pytest.mark.parametrize("shape", [PREFILL, DECODE], ids=["prefill", "decode"])
 @pytest.mark.parametrize("score", [-3e38, -1e30, 1e30, 3e38])
 def test_scores_near_the_largest_float(score, shape, device):
