@@ -1,5 +1,6 @@
 """The command itself, and its demo."""
 
+import os
 import subprocess
 import sys
 
@@ -21,7 +22,9 @@ runpy.run_module("maskfuse")
 
 def run_with_numpy_alone(*arguments):
     command = [sys.executable, "-c", NUMPY_ALONE, *arguments]
-    return subprocess.run(command, capture_output=True, text=True)
+    # On cores shared with other tests, BLAS threads spend seconds waiting for each other.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
 def test_the_demo_needs_only_numpy():
