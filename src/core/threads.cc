@@ -60,18 +60,26 @@ Sharing::Sharing(int64_t count, double cost, int most_threads) : count(count) {
   most_batch = static_cast<int64_t>(std::clamp(kMostBatchCost / cost, 1.0, share));
 }
 
-Tasks::Tasks(std::atomic<int64_t>& cursor, const Sharing& sharing, bool polls)
-    : cursor_(cursor), sharing_(sharing) {
-  if (polls) poll_.emplace();
+Tasks::Tasks(std::atomic<int64_t>& cursor, const Sharing& sharing, int rank, int team)
+    : cursor_(cursor),
+      sharing_(sharing),
+      dealt_(team * batch_size(sharing.count)),
+      taken_(rank * dealt_ / team),
+      taken_end_(std::min(taken_ + dealt_ / team, sharing.count)) {
+  if (rank == 0) poll_.emplace();
+}
+
+int64_t Tasks::batch_size(int64_t left) const {
+  return std::clamp(left / (int64_t{4} * sharing_.threads), sharing_.least_batch,
+                    sharing_.most_batch);
 }
 
 std::optional<int64_t> Tasks::next() {
-  if (!holds_next()) {
+  if (const int64_t left = sharing_.count - std::max(taken_end_, dealt_);
+      !holds_next() && left > 0) {
     if (poll_) (*poll_)();
-    const int64_t left = sharing_.count - taken_end_;
-    const int64_t size = std::clamp(left / (int64_t{4} * sharing_.threads), sharing_.least_batch,
-                                    sharing_.most_batch);
-    if (left > 0) taken_ = cursor_.fetch_add(size, std::memory_order_relaxed);
+    const int64_t size = batch_size(left);
+    taken_ = dealt_ + cursor_.fetch_add(size, std::memory_order_relaxed);
     taken_end_ = std::min(taken_ + size, sharing_.count);
   }
   return holds_next() ? std::optional(taken_++) : std::nullopt;
@@ -89,7 +97,7 @@ void share_tasks(const Sharing& sharing, const std::function<void(Tasks&)>& work
     std::atomic<int64_t> cursor = 0;
   } shared;
   if (sharing.threads == 1) {
-    Tasks tasks(shared.cursor, sharing, true);
+    Tasks tasks(shared.cursor, sharing, 0, 1);
     return worker(tasks);
   }
 
@@ -99,7 +107,7 @@ void share_tasks(const Sharing& sharing, const std::function<void(Tasks&)>& work
 #pragma omp parallel num_threads(sharing.threads)
   {
     try {
-      Tasks tasks(shared.cursor, sharing, omp_get_thread_num() == 0);
+      Tasks tasks(shared.cursor, sharing, omp_get_thread_num(), omp_get_num_threads());
       worker(tasks);
     } catch (...) {
       shared.cursor = kCancelled;

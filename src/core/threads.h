@@ -46,7 +46,8 @@ inline constexpr double kLargeTask = 1e8;
 /// One thread's access to shared tasks.
 class Tasks {
  public:
-  Tasks(std::atomic<int64_t>& cursor, const Sharing& sharing, bool polls);
+  /// For thread `rank` of a team. Rank 0 is the thread that made the call.
+  Tasks(std::atomic<int64_t>& cursor, const Sharing& sharing, int rank, int team);
 
   /// The next task that no thread has taken. They are handed out in ascending order, in batches of
   /// neighbours that shrink towards the end.
@@ -59,10 +60,13 @@ class Tasks {
   bool go_on();
 
  private:
-  std::atomic<int64_t>& cursor_;
+  int64_t batch_size(int64_t left) const;
+
+  std::atomic<int64_t>& cursor_;  // Counts from `dealt_`.
   Sharing sharing_;
-  int64_t taken_ = 0;
-  int64_t taken_end_ = 0;
+  int64_t dealt_;  // Each thread starts with a batch, so a small call needs no atomic operation.
+  int64_t taken_;
+  int64_t taken_end_;
   std::optional<InterruptPoll> poll_;
 };
 

@@ -25,15 +25,16 @@ constexpr int lines_of(int elements) {
   return ceil_div<int>(elements * sizeof(T), kCacheLine);
 }
 
-/// Lane i of the result is the sum of the lanes of vectors[i], for kCount = kWidth.
+/// Adds neighbouring lanes of the vectors, laid end to end, until one vector is left. After kWidth
+/// vectors in all, lane i holds the sum of vector i.
 template <int kCount>
-HWY_INLINE Vector sum_each(const Vector* vectors) {
+HWY_INLINE Vector fold(const Vector* vectors) {
   if constexpr (kCount == 1) {
     return vectors[0];
   } else {
     Vector even;
     Vector odd;
-    unzip(sum_each<kCount / 2>(vectors), sum_each<kCount / 2>(vectors + kCount / 2), even, odd);
+    unzip(fold<kCount / 2>(vectors), fold<kCount / 2>(vectors + kCount / 2), even, odd);
     return hn::Add(even, odd);
   }
 }
@@ -44,15 +45,15 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstR
                                          const Matrix scores, bool leads) {
   constexpr int kKeys = std::min(kWidth, kHas32Registers || kLanes < 3 ? 4 : 2);
   Sweep sweep = sweep_ahead<T>(keys, first, leads);
-  RegisterTile<kLanes, kWidth> partial;
-  for (int key = 0; key < kWidth; key += kKeys) {
+  auto partial = zero_tile<kLanes, kWidth / kKeys>();
+  for (int key = 0; key < kWidth && first + key < keys.count; key += kKeys) {
     std::array<const T*, kKeys> rows;
     unrolled<kKeys>([&](int k) HWY_ATTR {
       rows[k] = static_cast<const T*>(keys.data) +
                 std::min(first + key + k, keys.count - 1) * keys.stride;
     });
     auto sums = zero_tile<kLanes, kKeys>();
-    for (int c = 0; c < keys.channels && first + key < keys.count; c += kWidth) {
+    for (int c = 0; c < keys.channels; c += kWidth) {
       unrolled<lines_of<T>(kKeys * kWidth)>([&](int) { sweep.step(); });
       unrolled<kKeys>([&](int k) HWY_ATTR {
         const Vector channels = load(rows[k] + c);
@@ -61,10 +62,11 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstR
         });
       });
     }
-    unrolled<kLanes * kKeys>(
-        [&](int i) HWY_ATTR { partial[i / kKeys][key + i % kKeys] = sums[i / kKeys][i % kKeys]; });
+    unrolled<kLanes>([&](int l)
+                         HWY_ATTR { partial[l][key / kKeys] = fold<kKeys>(sums[l].data()); });
   }
-  for (int l = 0; l < kLanes; ++l) store(sum_each<kWidth>(partial[l].data()), scores[l] + first);
+  unrolled<kLanes>(
+      [&](int l) HWY_ATTR { store(fold<kWidth / kKeys>(partial[l].data()), scores[l] + first); });
 }
 
 /// Gives the bits that `multiply` gives, so that a guarded product can stand in for it.
