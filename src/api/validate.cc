@@ -36,6 +36,13 @@ ConstView with_channels(ConstView array, int64_t channels) {
   return array;
 }
 
+/// An empty array's data may be null, which a back end must not step through, even to read nothing.
+template <class Void>
+BasicView<Void> steppable(BasicView<Void> array) {
+  if (array.data == nullptr) array.strides = {};
+  return array;
+}
+
 void check_head_size(std::string_view call, std::string_view name, int64_t size) {
   if (size < 1 || size > kMaxHeadSize) {
     fail(call, ": ", name, " has head size ", size, "; it must be from 1 to ", kMaxHeadSize);
@@ -69,7 +76,7 @@ void check_operands(std::string_view call, const ConstView& q, const ConstView& 
 ConstView checked_bias(std::string_view call, const ConstView& bias, const Problem& problem) {
   Argument(call, "bias", bias).is_floating().is_on(problem.q.device);
   const Extents scores = {problem.batch, problem.heads, problem.queries, problem.keys};
-  const ConstView axes = broadcastable(bias);
+  const ConstView axes = broadcastable(steppable(bias));
   for (int axis = 0; axis < kMaxRank; ++axis) {
     if (axes.shape[axis] != 1 && axes.shape[axis] != scores[axis]) {
       fail(call, ": bias has shape ", shape_text(bias),
@@ -124,8 +131,8 @@ Problem make_problem(std::string_view call, const ConstView& q, const ConstView&
   check_operands(call, q, k, v);
   Problem problem;
   problem.q = q;
-  problem.k = k;
-  problem.v = v.value_or(with_channels(k, 0));
+  problem.k = steppable(k);
+  problem.v = steppable(v.value_or(with_channels(k, 0)));
   problem.batch = q.shape[0];
   problem.heads = q.shape[1];
   problem.kv_heads = k.shape[1];
@@ -187,7 +194,9 @@ Gradients check_gradients(const Problem& problem, const Options& options, const 
   check_option("d_sinks", gradients.d_sinks, options.sinks);
 
   Gradients checked = gradients;
-  if (gradients.d_bias) checked.d_bias = broadcastable(*gradients.d_bias);
+  checked.d_k = steppable(gradients.d_k);
+  checked.d_v = steppable(gradients.d_v);
+  if (gradients.d_bias) checked.d_bias = broadcastable(steppable(*gradients.d_bias));
   return checked;
 }
 

@@ -113,8 +113,10 @@ TEST_P(Attention, IgnoresHiddenNansOnAnyNumberOfThreads) {
 TEST_P(Attention, GivesZerosWhenThereAreNoKeysOrNoQueries) {
   const MaskCase all = {Mask(), [](auto...) { return true; }};
   for (const Sizes& sizes : {Sizes{5, 0, 8, 8}, Sizes{0, 5, 8, 8}}) {
-    const Problem problem(sizes, DType::kFloat32);
-    EXPECT_TRUE(problem.run(causal()) == problem.expected(all));
+    for (const Layout layout : kLayouts) {
+      const Problem problem(sizes, DType::kFloat32, layout);
+      EXPECT_TRUE(problem.run(causal()) == problem.expected(all));
+    }
   }
 }
 
