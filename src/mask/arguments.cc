@@ -2,7 +2,9 @@
 
 #include "core/checks.h"
 #include "core/text.h"
+#include "mask/bit_pool.h"
 #include "maskfuse/limits.h"
+#include "maskfuse/mask.h"
 
 namespace maskfuse {
 
@@ -44,6 +46,8 @@ std::vector<std::vector<int64_t>> integer_rows(std::string_view call, std::strin
   if (array.dtype != DType::kInt32 && array.dtype != DType::kInt64) {
     fail<TypeError>(call, ": ", name, " has dtype ", array.dtype, "; it must hold integers");
   }
+  check_plan_bytes(static_cast<double>(source.shape[0]) *
+                   static_cast<double>(sizeof(PerSample) + source.shape[1] * sizeof(int64_t)));
   std::vector<std::vector<int64_t>> rows(source.shape[0], std::vector<int64_t>(source.shape[1]));
   for (int64_t b = 0; b < source.shape[0]; ++b) {
     for (int64_t j = 0; j < source.shape[1]; ++j) {

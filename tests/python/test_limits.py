@@ -16,6 +16,7 @@ PAST_THE_LIMITS = {
     "mf.causal().dense(2**40, 2**40)": "ValueError.*q_len is 1099511627776; the limit",
     "mf.subsequent_mask(2**62)": "ValueError.*the limit is 134217728",
     "mf.documents(lengths=[2**27] * 1000)": "ValueError.*sum of lengths.*the limit",
+    "mf.padding_mask(np.zeros((2**30, 0), int))": "ValueError.*limit of 4 GiB",
     "mf.causal().at(-2**62)": "ValueError.*within the length limit",
     "mf.from_dense(np.broadcast_to(True, (2, 2**40)))": "ValueError.*key length.*the limit",
     "mf.attention(*[np.zeros((1, 1, 2, 10**5))] * 3)": "ValueError.*head size 100000.*to 512",
