@@ -23,8 +23,8 @@ if(MASKFUSE_SANITIZE)
   add_link_options(-fsanitize=${MASKFUSE_SANITIZE})
 endif()
 if(MASKFUSE_SANITIZE MATCHES fuzzer)
-  # Atheris's runtime has no vptr check, and tracing every loop's comparison stalls the kernels.
-  add_compile_options(-fno-sanitize=vptr -fno-sanitize-coverage=trace-cmp -Wno-pass-failed)
+  # Atheris's runtime lacks two checks, and tracing every comparison stalls the kernels.
+  add_compile_options(-fno-sanitize=function,vptr -fno-sanitize-coverage=trace-cmp -Wno-pass-failed)
 endif()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)

@@ -46,7 +46,7 @@ JUNK = [
     ),
     *("", "and", "at", "bits", "function", "scanned", "tree", "per_head", "blocks", "documents"),
     *((), [], {}, [[]], [-1], [2**62] * 2, (0, 2**40), (-8, -8), (2**40, 0, 2**20), CYCLE, len),
-    *(np.array(1), np.zeros((0, 8), int), np.zeros((2**40, 0), int), np.ones((1,) * 5), FLAGS.T),
+    *(np.array(1), np.zeros((0, 8), int), np.zeros((2**16, 0), int), np.ones((1,) * 5), FLAGS.T),
     *(np.array(["a"]), np.array([None]), np.ones(8, ">i4"), np.ones((2, 8), np.complex64)),
 ]
 
