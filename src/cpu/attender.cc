@@ -10,7 +10,7 @@ Attender::Attender(const Problem& problem, const Kernels& kernels, Layout layout
       kernels_(kernels),
       layout_(layout),
       scorer_(problem, kernels, layout),
-      values_(kTileKeys, problem.value_size),
+      values_(layout == Layout::kLaneMajor ? kTileKeys : 0, problem.value_size),
       sums_(layout == Layout::kKeyMajor ? Scratch(problem.value_size, kBlockLanes)
                                         : Scratch(kWidestVector, problem.value_size)) {}
 
@@ -44,29 +44,10 @@ void Attender::attend(const Visit& visit, Partial& result) {
 /// sums[channel][lane] += Σ values[key][channel] · weights[key][lane]
 void Attender::add_values_by_key(const Tile& tile, const Patch& patch, Softmax& softmax,
                                  bool is_first) {
-  const Operands& operands = scorer_.operands();
-  const auto channels = static_cast<int>(problem_.value_size);
-  const int depth = operands.words(tile.size());
-  const ConstMatrix values = operands.by_row(scorer_.key_rows(problem_.v, tile), values_);
-  const bool guarded =
-      scorer_.may_hide(tile) && !kernels_.all_finite(values, depth, channels, operands.paired());
-
-  kernels_.update_softmax(patch, softmax, guarded, scorer_.scores());
+  const Scorer::KeyOperand values = scorer_.key_operand(problem_.v, tile);
+  kernels_.update_softmax(patch, softmax, values.needs_guard, scorer_.scores());
   scorer_.drop(patch, scorer_.scores());
-  const Matrix weights = scorer_.scores().from(0, patch.first_lane);
-  const int lanes = patch.end_lane - patch.first_lane;
-  kernels_.multiply({.a = values,
-                     .a_transposed = true,
-                     .b = operands.by_row(rows_of(weights, tile.size(), lanes), weights),
-                     .c = sums_.from(0, patch.first_lane),
-                     .rows = channels,
-                     .columns = lanes,
-                     .depth = depth,
-                     .add = !is_first,
-                     .rescale = &softmax.rescale[patch.first_lane],
-                     .paired = operands.paired(),
-                     .guard = guarded ? Guard::kMarksInB : Guard::kNone},
-                    scorer_.prefetcher());
+  scorer_.sum_over_keys(patch, values, scorer_.scores(), sums_, !is_first, softmax.rescale.data());
 }
 
 /// sums[lane][channel] += Σ weights[lane][key] · values[key][channel]

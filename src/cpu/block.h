@@ -23,6 +23,15 @@ struct Block {
   int heads;
   int queries;
 
+  /// Block `index` of one head, which has `length` queries and shares its K/V head with `group`.
+  static Block of_one_head(int64_t sample, int64_t head, int64_t group, int64_t index,
+                           int64_t length) {
+    const int64_t first = index * kBlockLanes;
+    return {sample, head / group,
+            head,   first,
+            1,      static_cast<int>(std::min<int64_t>(kBlockLanes, length - first))};
+  }
+
   int lanes() const { return heads * queries; }
 
   /// The rows of the first head in an array with a row for each query.
@@ -61,7 +70,6 @@ class Partition {
 
   int64_t per_kv_head() const { return per_kv_head_; }
   int64_t per_sample() const { return per_kv_head_ * kv_heads_; }
-  int64_t query_blocks() const { return query_blocks_; }
   int most_lanes() const {
     return static_cast<int>(block_heads_ * std::min<int64_t>(queries_, kBlockLanes));
   }
@@ -78,13 +86,10 @@ class Partition {
   Block operator[](int64_t index) const {
     const int64_t unit = index / per_kv_head_;
     const int64_t head_in_group = index % per_kv_head_ / query_blocks_ * block_heads_;
-    const int64_t first_query = (query_blocks_ - 1 - index % query_blocks_) * kBlockLanes;
-    return {.sample = unit / kv_heads_,
-            .kv_head = unit % kv_heads_,
-            .first_head = unit % kv_heads_ * group_ + head_in_group,
-            .first_query = first_query,
-            .heads = static_cast<int>(std::min(block_heads_, group_ - head_in_group)),
-            .queries = static_cast<int>(std::min<int64_t>(kBlockLanes, queries_ - first_query))};
+    Block block = Block::of_one_head(unit / kv_heads_, unit % kv_heads_ * group_ + head_in_group,
+                                     group_, query_blocks_ - 1 - index % query_blocks_, queries_);
+    block.heads = static_cast<int>(std::min(block_heads_, group_ - head_in_group));
+    return block;
   }
 
  private:
@@ -105,6 +110,8 @@ struct Range {
   int size() const { return end - begin; }
   bool operator==(const Range&) const = default;
 };
+
+inline Range all_keys(const Problem& problem) { return {0, static_cast<int32_t>(problem.keys)}; }
 
 /// The lanes from the lowest of a set to its highest, widened to whole vectors of `width`.
 inline Range lane_range(Word lanes, int width) {

@@ -49,7 +49,10 @@ void Differentiator::run(const Visit& visit, const Wanted& wanted) {
                   sums->d_v(patch.keys.begin), add);
       add_to_keys(patch, d_scores_, queries_, problem_.head_size, sums->d_k(patch.keys.begin), add);
     }
-    if (wanted.d_q) add_to_queries(tiles[t], patch, t > 0);
+    if (wanted.d_q) {
+      scorer_.sum_over_keys(patch, scorer_.key_operand(problem_.k, tiles[t]), d_scores_,
+                            d_queries_by_channel_, t > 0);
+    }
     if (wanted.d_bias) add_to_bias(patch);
   }
   if (wanted.d_q) write_queries(list.lanes());
@@ -134,29 +137,6 @@ void Differentiator::add_to_keys(const Patch& patch, Matrix factors, const LaneO
                      .add = add,
                      .paired = operands.paired(),
                      .guard = operand.finite ? Guard::kNone : Guard::kMarksInA},
-                    prefetcher());
-}
-
-/// d_queries[channel][lane] += Σ keys[key][channel] · d_scores[key][lane]
-void Differentiator::add_to_queries(const Tile& tile, const Patch& patch, bool add) {
-  const Operands& operands = scorer_.operands();
-  const auto channels = static_cast<int>(problem_.head_size);
-  const int depth = operands.words(tile.size());
-  const int lanes = patch.end_lane - patch.first_lane;
-  const ConstMatrix keys = operands.by_row(scorer_.key_rows(problem_.k, tile), staging_);
-  const bool guarded =
-      scorer_.may_hide(tile) && !kernels_.all_finite(keys, depth, channels, operands.paired());
-  const Matrix d_scores = d_scores_.from(0, patch.first_lane);
-  kernels_.multiply({.a = keys,
-                     .a_transposed = true,
-                     .b = operands.by_row(rows_of(d_scores, tile.size(), lanes), d_scores),
-                     .c = d_queries_by_channel_.from(0, patch.first_lane),
-                     .rows = channels,
-                     .columns = lanes,
-                     .depth = depth,
-                     .add = add,
-                     .paired = operands.paired(),
-                     .guard = guarded ? Guard::kMarksInB : Guard::kNone},
                     prefetcher());
 }
 

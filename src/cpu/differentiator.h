@@ -36,7 +36,6 @@ class Differentiator {
   Patch differentiate(const Tile& tile, const Wanted& wanted);
   void add_to_keys(const Patch& patch, Matrix factors, const LaneOperand& operand, int64_t channels,
                    Matrix sums, bool add);
-  void add_to_queries(const Tile& tile, const Patch& patch, bool add);
   void add_to_bias(const Patch& patch);
   void write_queries(Word lanes);
   void write_sink_terms(Word lanes, float* terms) const;

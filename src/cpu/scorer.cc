@@ -110,6 +110,32 @@ void Scorer::multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstM
   }
 }
 
+Scorer::KeyOperand Scorer::key_operand(const ConstView& array, const Tile& tile) {
+  const ConstRows rows = key_rows(array, tile);
+  const ConstMatrix words = operands_.by_row(rows, staging_);
+  const int depth = operands_.words(rows.count);
+  return {words, rows.channels,
+          may_hide(tile) && !kernels_.all_finite(words, depth, rows.channels, operands_.paired())};
+}
+
+void Scorer::sum_over_keys(const Patch& patch, const KeyOperand& operand, Matrix weights,
+                           Matrix sums, bool add, const float* rescale) {
+  const Matrix own = weights.from(0, patch.first_lane);
+  const int lanes = patch.end_lane - patch.first_lane;
+  kernels_.multiply({.a = operand.words,
+                     .a_transposed = true,
+                     .b = operands_.by_row(rows_of(own, patch.keys.size(), lanes), own),
+                     .c = sums.from(0, patch.first_lane),
+                     .rows = operand.channels,
+                     .columns = lanes,
+                     .depth = operands_.words(patch.keys.size()),
+                     .add = add,
+                     .rescale = rescale == nullptr ? nullptr : rescale + patch.first_lane,
+                     .paired = operands_.paired(),
+                     .guard = operand.needs_guard ? Guard::kMarksInB : Guard::kNone},
+                    prefetcher_);
+}
+
 /// In the layout of the scores.
 ConstMatrix Scorer::read_bias(const Patch& patch) {
   if (!problem_.bias) return {};

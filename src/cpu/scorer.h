@@ -54,6 +54,20 @@ class Scorer {
   void multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
                          Matrix result);
 
+  /// A tile's rows of K or V, to be summed over keys.
+  struct KeyOperand {
+    ConstMatrix words;
+    int channels;
+    bool needs_guard;  ///< It holds NaN or infinity, which the tile may hide from some lanes.
+  };
+  KeyOperand key_operand(const ConstView& array, const Tile& tile);
+
+  /// sums[channel][lane] = Σ operand[key][channel] · weights[key][lane], over the patch. With
+  /// `add`, the old sums are kept, each lane's times its `rescale` if there is one. It spoils the
+  /// weights.
+  void sum_over_keys(const Patch& patch, const KeyOperand& operand, Matrix weights, Matrix sums,
+                     bool add, const float* rescale = nullptr);
+
  private:
   ConstMatrix read_bias(const Patch& patch);
 

@@ -52,7 +52,7 @@ void weights(const Problem& problem, const View& weights) {
       own.data = weights.at(block.sample, block.first_head, block.first_query);
       own.shape = {1, block.heads, block.queries, problem.keys};
       fill_zero(own);
-      const Visit visit = tiler.visit(block, {0, static_cast<int32_t>(problem.keys)});
+      const Visit visit = tiler.visit(block, all_keys(problem));
       attender.attend(visit, partial);
       if (partial.lanes != 0)
         write_block(problem, simd, block, *visit.tiles, attender.scorer(), partial, by_lane,
