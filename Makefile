@@ -70,7 +70,7 @@ types: module .venv/test.done
 # clang-tidy ships no omp.h, so it borrows the compiler's.
 tidy: .venv/build.done .venv/lint.done
 	cmake --preset lint --log-level=WARNING
-	@echo $(TIDY_FILES) | xargs -n 4 -P $(CORES) clang-tidy --quiet -p build/lint \
+	@echo $(TIDY_FILES) | xargs -n 1 -P $(CORES) clang-tidy --quiet -p build/lint \
 	  --extra-arg=-idirafter$$($(CXX) -print-file-name=include)
 
 # Slower checks

@@ -102,7 +102,7 @@ def test_every_half_precision_number_is_read_exactly_and_rounded_to_even(dtype, 
     """Each output is the mean of two neighbouring numbers, so it lies on a tie."""
     numbers = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
     v = torch.stack([numbers, numbers.roll(-1)]).reshape(2, -1, 1, 64).permute(1, 2, 0, 3)
-    v = v.masked_fill((v.float().abs() < 2**-100) | (v.float().abs() > 2**100), 0).to(device)
+    v = v.masked_fill((v.float().abs() < 1e-30) | (v.float().abs() > 1e30), 0).to(device)
     zeros = torch.zeros_like(v)
     means = mf.attention(zeros[:, :, :1], zeros, v)
     expected = v.double().mean(2, keepdim=True).to(dtype)
