@@ -14,18 +14,19 @@ constexpr int64_t kKeptLists = 128;
 
 using BitSquare = std::array<Word, kWordBits>;
 
-/// Swaps the off-diagonal quarters of every square of side 2 · kHalf, down to single bits.
+/// Transposes the corner of `side` rows and bits, a power of two, by swapping the off-diagonal
+/// quarters of ever smaller squares.
 template <int kHalf = kWordBits / 2>
-void transpose(BitSquare& bits) {
+void transpose(BitSquare& bits, int side) {
   constexpr Word kLow = ~Word{0} / ((Word{1} << kHalf) + 1);
-  for (int corner = 0; corner < kWordBits; corner += 2 * kHalf) {
+  for (int corner = 0; corner + kHalf < side; corner += 2 * kHalf) {
     for (int row = corner; row < corner + kHalf; ++row) {
       const Word difference = ((bits[row] >> kHalf) ^ bits[row + kHalf]) & kLow;
       bits[row] ^= difference << kHalf;
       bits[row + kHalf] ^= difference;
     }
   }
-  if constexpr (kHalf > 1) transpose<kHalf / 2>(bits);
+  if constexpr (kHalf > 1) transpose<kHalf / 2>(bits, side);
 }
 
 }  // namespace
@@ -128,11 +129,14 @@ void Tiler::derive(const Block& block, Range keys, TileList& list) {
 void Tiler::append_partial(std::span<const Row> rows, Range keys, TileList& list) const {
   const int32_t word = keys.begin / kWordBits;
   BitSquare bits = {};
+  Word seen = 0;
   for (size_t lane = 0; lane < rows.size(); ++lane) {
     bits[lane] =
         lane > 0 && rows[lane] == rows[lane - 1] ? bits[lane - 1] : plan_.word(rows[lane], word);
+    seen |= bits[lane];
   }
-  transpose(bits);
+  transpose(bits,
+            static_cast<int>(std::bit_ceil(std::max<size_t>(rows.size(), std::bit_width(seen)))));
   const auto column = [&](int32_t key) { return &bits[key - word * kWordBits]; };
 
   for (int32_t at = keys.begin; at < keys.end; at = round_up(at + 1, kStepKeys)) {
