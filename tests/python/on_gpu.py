@@ -5,9 +5,8 @@ import torch
 
 from maskfuse import _native
 
-needs_gpu = pytest.mark.skipif(
-    not (_native.has_cuda and torch.cuda.is_available()), reason="needs a GPU and MASKFUSE_CUDA=ON"
-)
+HAS_GPU = _native.has_cuda and torch.cuda.is_available()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU and MASKFUSE_CUDA=ON")
 
 
 def normal(*shape, dtype=torch.bfloat16):

@@ -20,6 +20,7 @@ import pytest
 import torch
 
 import maskfuse as mf
+from on_gpu import HAS_GPU
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +57,7 @@ def test_python_blocks_run_and_print_what_the_page_says(page, tmp_path, monkeypa
                 assert printed.getvalue() == text, f"{page.name}:{lines_before}"
             elif words[:1] == ["python"]:
                 code = compile("\n" * lines_before + text, page, "exec")
-                if "sketch" in words or ("cuda" in words and not torch.cuda.is_available()):
+                if "sketch" in words or ("cuda" in words and not HAS_GPU):
                     continue
                 with contextlib.redirect_stdout(printed := io.StringIO()):
                     exec(code, vars(module))

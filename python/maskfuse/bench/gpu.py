@@ -1,5 +1,6 @@
 """The GPU table."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -26,20 +27,40 @@ GPU_TABLE = (
     _workload("decode", "left padding", 32, 32, 1, 8192, 128, group=4),
 )
 
+_padded = partial(
+    _workload, mask="causal & padding, rows too", batch=8, heads=16, queries=2048, keys=2048
+)
+OTHER_CALLS = (
+    _padded("odd sizes", queries=2003, keys=2003, head_size=80, layout="BLHD", dtype="float16"),
+    *(
+        _padded(o, head_size=128, option=o)
+        for o in ("dropout", "alibi", "sinks", "softcap", "bias")
+    ),
+    _padded("head size 256", head_size=256),
+    _padded("float32", head_size=64, dtype="float32"),
+)
+
 
 def forward(settings: Settings) -> Suite:
-    return _suite("Forward", settings.pick(GPU_TABLE), settings)
+    return _suite("Forward in bfloat16", settings.pick(GPU_TABLE), settings)
 
 
 def backward(settings: Settings) -> Suite:
     workloads = [replace(w, backward=True) for w in settings.pick(GPU_TABLE) if w.name != "decode"]
-    return _suite("Forward + backward", workloads, settings)
+    return _suite("Forward + backward in bfloat16", workloads, settings)
 
 
-def _suite(title: str, workloads: list[Workload], settings: Settings) -> Suite:
+def others(settings: Settings) -> Suite:
+    workloads = [replace(w, backward=True) for w in settings.pick(OTHER_CALLS)]
+    return _suite("Forward + backward of other calls", workloads, settings, ("sdpa",))
+
+
+def _suite(
+    title: str, workloads: list[Workload], settings: Settings, usual: Sequence[str] = _PEERS
+) -> Suite:
     torch = require("torch", "bench")
     if not (_native.has_cuda and torch.cuda.is_available()):
         raise ValueError("the GPU suites need a GPU, and maskfuse built with MASKFUSE_CUDA=ON")
-    title = f"{title}, bfloat16, on {torch.cuda.get_device_name()}"
-    suite = attention_suite(title, workloads, peers.choose(settings.peers, _PEERS), settings)
+    title = f"{title}, on {torch.cuda.get_device_name()}"
+    suite = attention_suite(title, workloads, peers.choose(settings.peers, usual), settings)
     return replace(suite, rate="TFLOP/s")

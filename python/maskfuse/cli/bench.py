@@ -18,6 +18,7 @@ suites:
   models             whole Transformers models beside sdpa. It downloads three small ones
   gpu                the GPU table, beside cudnn, flex and varlen
   gpu-backward       the same, forward + backward
+  gpu-others         options, odd sizes and the GPU's plain path, beside sdpa
 
 peers:
   sdpa     PyTorch's scaled_dot_product_attention
@@ -65,6 +66,7 @@ SUITES: dict[str, Callable[[Settings], Suite]] = {
     "models": models.models,
     "gpu": gpu.forward,
     "gpu-backward": gpu.backward,
+    "gpu-others": gpu.others,
 }
 
 
