@@ -10,7 +10,7 @@ namespace maskfuse::python {
 
 /// Asks Linux to back a large, new, dense result with huge pages, as NumPy does and PyTorch does
 /// not. Under a sparse mask, faulting it in 4 KiB at a time takes as long as the attention.
-inline const View& with_huge_pages(const View& result) {
+inline View with_huge_pages(const View& result) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = uintptr_t{1} << 21;
   const auto [batch, heads, rows, columns] = result.shape;
