@@ -58,7 +58,7 @@ HWY_INLINE void store(Vector vector, BFloat16* to) {
   hn::StoreU(hn::TruncateTo(kU16, kept), kU16, &to->bits);
 }
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64
 
 constexpr hn::Rebind<hwy::float16_t, Floats> kF16;
 
