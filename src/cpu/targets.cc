@@ -23,7 +23,7 @@ std::vector<Target> find_targets() {
     found.push_back({hwy::TargetName(target), &cpu::kernels_for(target, false)});
 #if HWY_ARCH_X86
     if (target == HWY_AVX3 && __builtin_cpu_supports("avx512bf16")) {
-      // Only on AMD's cores does the bfloat16 dot product outrun two multiply-adds.
+      // The default only on AMD's cores, where it is known to outrun two multiply-adds.
       found.insert(__builtin_cpu_is("amd") ? found.begin() : found.end(),
                    {"AVX3_BF16", &cpu::kernels_for(target, true)});
     }
