@@ -14,7 +14,8 @@ CORES := $(shell getconf _NPROCESSORS_ONLN)
 CXX_FILES = $(shell find $(wildcard include src python tests bench examples) \
                     -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 TIDY_FILES = $(filter-out src/cuda/%,$(filter %.cc,$(CXX_FILES)))
-build = cmake --preset $(1) --log-level=WARNING && cmake --build build/$(1) $(2) -- --quiet
+# Ninja would complain of the job server that MAKEFLAGS names, which make does not pass on.
+build = cmake --preset $(1) --log-level=WARNING && MAKEFLAGS= cmake --build build/$(1) $(2) -- --quiet
 
 .PHONY: demo test checks module test-python test-cpp lint types tidy format \
         test-tsan test-cross test-packages gpu-check fuzz clang clean
