@@ -16,7 +16,7 @@ double typical_keys(const Problem& problem, int64_t sample) {
   double keys = 0;
   for (int64_t probe = 0; probe < kProbes; ++probe) {
     const Row row = plan.row(sample, 0, (2 * probe + 1) * problem.queries / (2 * kProbes));
-    for (const Span& span : std::span(plan.spans + row.first, row.count)) {
+    for (const Span& span : spans_of(plan, row)) {
       keys += span.end - span.begin;
     }
   }

@@ -35,7 +35,7 @@ std::span<const Span> Cover::spans(const PlanView& plan, std::span<const Row> ro
   Row previous;
   for (const Row row : rows) {
     if (row == previous) continue;
-    for (const Span& span : std::span(plan.spans + row.first, row.count)) add(scratch_, span);
+    for (const Span& span : spans_of(plan, row)) add(scratch_, span);
     previous = row;
   }
   coalesce(scratch_);

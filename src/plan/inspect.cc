@@ -13,10 +13,6 @@
 namespace maskfuse {
 namespace {
 
-std::span<const Span> spans_of(const PlanView& plan, Row row) {
-  return {plan.spans + row.first, row.count};
-}
-
 /// The part of `span` among begin … end − 1, which it must overlap.
 Span part_of(const Span& span, int64_t begin, int64_t end) {
   return {static_cast<int32_t>(std::max<int64_t>(begin, span.begin)),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "core/portable.h"
 #include "mask/span.h"
@@ -56,5 +57,10 @@ struct PlanView {
     return (word(row, key / kWordBits) >> (key % kWordBits) & 1) != 0;
   }
 };
+
+/// For a plan in host memory.
+inline std::span<const Span> spans_of(const PlanView& plan, Row row) {
+  return {plan.spans + row.first, row.count};
+}
 
 }  // namespace maskfuse

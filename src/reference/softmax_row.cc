@@ -36,7 +36,7 @@ std::vector<Term> score_visible_keys(const Problem& problem, int64_t b, int64_t 
 
   const PlanView plan = problem.plan->view();
   const Row row = plan.row(b, h, i);
-  for (const Span& span : std::span(plan.spans + row.first, row.count)) {
+  for (const Span& span : spans_of(plan, row)) {
     for_each_interval(span, plan.pool, [&](int32_t begin, int32_t end) {
       for (int32_t j = begin; j < end; ++j) add_term(j);
     });
