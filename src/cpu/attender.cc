@@ -1,6 +1,6 @@
 #include "cpu/attender.h"
 
-#include <cmath>
+#include <algorithm>
 #include <limits>
 
 namespace maskfuse::cpu {
@@ -10,7 +10,7 @@ Attender::Attender(const Problem& problem, const Kernels& kernels, Layout layout
       kernels_(kernels),
       layout_(layout),
       scorer_(problem, kernels, layout),
-      values_(layout == Layout::kLaneMajor ? kTileKeys : 0, problem.value_size),
+      values_(layout == Layout::kLaneMajor ? scorer_.most_keys() : 0, problem.value_size),
       sums_(layout == Layout::kKeyMajor ? Scratch(problem.value_size, kBlockLanes)
                                         : Scratch(kWidestVector, problem.value_size)) {}
 
@@ -18,36 +18,49 @@ void Attender::attend(const Visit& visit, Partial& result) {
   const TileList& list = *visit.tiles;
   result.lanes = list.lanes();
   if (result.lanes == 0) return;
-  result.softmax.unit = scorer_.unit();
-  result.softmax.peak.fill(std::numeric_limits<float>::lowest());  // Finite, to avoid inf − inf.
-  result.softmax.total.fill(0);
   scorer_.start(visit);
   const std::span<const Tile> tiles = list.tiles();
 
   if (layout_ == Layout::kLaneMajor) {
+    start_softmax(result.softmax);
     for (size_t t = 0; t < tiles.size(); ++t)
       add_values_by_lane(tiles[t], scorer_.score(tiles[t]), result, t == 0);
     return;
   }
 
-  const Range lanes = lane_range(list.lanes(), kernels_.width);
+  // Hidden values are nearly always finite, and if one is not, it shows in the sums.
+  sum_values_by_key(list, false, result);
+  const Range lanes = lane_range(list.lanes(), 1);
+  if (std::ranges::any_of(tiles, [this](const Tile& tile) { return scorer_.may_hide(tile); }) &&
+      !kernels_.all_finite(result.sums.from(lanes.begin), lanes.size(), result.channels, false)) {
+    sum_values_by_key(list, true, result);
+  }
+}
+
+void Attender::start_softmax(Softmax& softmax) const {
+  softmax.unit = scorer_.unit();
+  softmax.peak.fill(std::numeric_limits<float>::lowest());  // Finite, to avoid inf − inf.
+  softmax.total.fill(0);
+}
+
+/// sums[channel][lane] = Σ values[key][channel] · weights[key][lane], and then the transpose.
+void Attender::sum_values_by_key(const TileList& list, bool guarded, Partial& result) {
+  const std::span<const Tile> tiles = list.tiles();
+  const Matrix weights = scorer_.scores();
+  start_softmax(result.softmax);
   if (!list.first_has_all_vectors(kernels_.width))
     std::fill(sums_[0], sums_[problem_.value_size], 0.0F);
   for (size_t t = 0; t < tiles.size(); ++t) {
     if (t + 1 < tiles.size()) scorer_.prefetch(tiles[t + 1]);
-    add_values_by_key(tiles[t], scorer_.score(tiles[t]), result.softmax, t == 0);
+    const Patch patch = scorer_.score(tiles[t]);
+    const Scorer::KeyOperand values = scorer_.key_operand(problem_.v, tiles[t], guarded);
+    kernels_.update_softmax(patch, result.softmax, values.needs_guard, weights);
+    scorer_.drop(patch, weights);
+    scorer_.sum_over_keys(patch, values, weights, sums_, t > 0, result.softmax.rescale.data());
   }
-  kernels_.transpose(sums_.from(0, lanes.begin), static_cast<int>(problem_.value_size),
-                     lanes.size(), result.sums.from(lanes.begin));
-}
-
-/// sums[channel][lane] += Σ values[key][channel] · weights[key][lane]
-void Attender::add_values_by_key(const Tile& tile, const Patch& patch, Softmax& softmax,
-                                 bool is_first) {
-  const Scorer::KeyOperand values = scorer_.key_operand(problem_.v, tile);
-  kernels_.update_softmax(patch, softmax, values.needs_guard, scorer_.scores());
-  scorer_.drop(patch, scorer_.scores());
-  scorer_.sum_over_keys(patch, values, scorer_.scores(), sums_, !is_first, softmax.rescale.data());
+  const Range lanes = lane_range(list.lanes(), kernels_.width);
+  kernels_.transpose(sums_.from(0, lanes.begin), result.channels, lanes.size(),
+                     result.sums.from(lanes.begin));
 }
 
 /// sums[lane][channel] += Σ weights[lane][key] · values[key][channel]

@@ -14,7 +14,8 @@ class Attender {
   void attend(const Visit& visit, Partial& result);
 
  private:
-  void add_values_by_key(const Tile& tile, const Patch& patch, Softmax& softmax, bool is_first);
+  void start_softmax(Softmax& softmax) const;
+  void sum_values_by_key(const TileList& list, bool guarded, Partial& result);
   void add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result, bool is_first);
 
   const Problem& problem_;

@@ -6,6 +6,7 @@
 #include "cpu/bias_gradient.h"
 #include "cpu/cpu.h"
 #include "cpu/differentiator.h"
+#include "cpu/tiler.h"
 
 namespace maskfuse::cpu {
 namespace {
@@ -26,7 +27,7 @@ class Backward {
  private:
   void work(const std::vector<BackwardTask>& list, Tasks& tasks) {
     Differentiator differentiator(problem_, kernels_, upstream_, gradients_);
-    Tiler tiler(problem_, kernels_.width);
+    Tiler tiler(problem_, *store_);
     std::optional<KeySums> sums;
     std::optional<Visit> ahead;
     while (const auto index = tasks.next()) {
@@ -88,6 +89,7 @@ class Backward {
   const Gradients& gradients_;
   const Kernels& kernels_ = kernels();
   Partition partition_;
+  std::shared_ptr<const TileStore> store_ = TileStore::of(problem_, {kernels_.width});
   std::vector<float> sink_terms_;
 };
 

@@ -3,6 +3,7 @@
 #include "core/elements.h"
 #include "core/threads.h"
 #include "cpu/differentiator.h"
+#include "cpu/tiler.h"
 
 namespace maskfuse::cpu {
 namespace {
@@ -34,9 +35,10 @@ void write_bias_gradient(const Problem& problem, const Kernels& kernels, const U
   const Axes owned = {d_bias.shape[0], d_bias.shape[1], d_bias.shape[2] == 1 ? 1 : all[2]};
   const int64_t turns = product_of(all) / product_of(owned);
   const double cost = Partition(problem).cost(problem.keys) * static_cast<double>(turns);
+  const auto store = TileStore::of(problem, {kernels.width});
   share_tasks({product_of(owned), cost, problem.threads}, [&](Tasks& tasks) {
     Differentiator differentiator(problem, kernels, upstream, gradients);
-    Tiler tiler(problem, kernels.width);
+    Tiler tiler(problem, *store);
     while (const auto task = tasks.next()) {
       for (int64_t turn = 0; turn < turns && tasks.go_on(); ++turn) {
         const Block block = block_of(problem, all, owned, *task, turn);

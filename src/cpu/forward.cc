@@ -4,6 +4,7 @@
 #include "core/threads.h"
 #include "cpu/attender.h"
 #include "cpu/cpu.h"
+#include "cpu/tiler.h"
 
 namespace maskfuse::cpu {
 namespace {
@@ -15,7 +16,8 @@ int64_t segment_keys(const Problem& problem, const Partition& partition) {
   constexpr int64_t kLeastKeys = 1024;
   const int64_t segments =
       std::min(ceil_div(kWantedTasks, partition.per_sample()), problem.keys / kLeastKeys);
-  return round_up<int64_t>(ceil_div(problem.keys + 1, std::max<int64_t>(segments, 1)), kTileKeys);
+  return segments > 1 ? round_up<int64_t>(ceil_div(problem.keys, segments), kTileKeys)
+                      : std::max<int64_t>(problem.keys, 1);
 }
 
 class Forward {
@@ -30,10 +32,14 @@ class Forward {
                                                                   : Layout::kKeyMajor),
         blocks_(problem.batch * partition_.per_sample()),
         segment_keys_(segment_keys(problem, partition_)),
-        segments_(std::max<int64_t>(ceil_div(problem.keys, segment_keys_), 1)) {}
+        segments_(std::max<int64_t>(ceil_div(problem.keys, segment_keys_), 1)),
+        store_(TileStore::of(problem,
+                             layout_ == Layout::kKeyMajor ? Tiling{kernels_.width}
+                                                          : Tiling{kBlockLanes, kStreamedTileKeys},
+                             segment_keys_)) {}
 
   void run() {
-    const double cost = partition_.cost(std::min(segment_keys_, problem_.keys));
+    const double cost = partition_.cost(std::min(segment_keys_, problem_.plan->widest_row()));
     const int64_t count = blocks_ * segments_;
     if (segments_ > 1) {
       partials_.resize(count);
@@ -48,14 +54,14 @@ class Forward {
     const int64_t begin = task % segments_ * segment_keys_;
     const int64_t end = std::min(begin + segment_keys_, problem_.keys);
     return tiler.visit(partition_[task / segments_],
-                       {static_cast<int32_t>(begin), static_cast<int32_t>(end)}, task % segments_);
+                       {static_cast<int32_t>(begin), static_cast<int32_t>(end)});
   }
 
   void work(Tasks& tasks) {
     std::optional<int64_t> task = tasks.next();
     if (!task) return;
     Attender attender(problem_, kernels_, layout_);
-    Tiler tiler(problem_, attender.scorer().lane_width(), segments_);
+    Tiler tiler(problem_, *store_);
     Partial partial(problem_.value_size, padded(partition_.most_lanes()));
     std::optional<Visit> ahead;
     for (; task; task = tasks.next()) {
@@ -98,6 +104,7 @@ class Forward {
   int64_t blocks_;
   int64_t segment_keys_;
   int64_t segments_;
+  std::shared_ptr<const TileStore> store_;
   std::vector<std::unique_ptr<Partial>> partials_;
   std::vector<std::atomic<int64_t>> unfinished_;
 };

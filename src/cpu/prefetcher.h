@@ -20,16 +20,16 @@ class Prefetcher {
 
   void clear() { size_ = 0; }
 
-  /// The sweep to take `steps` steps of.
-  Sweep& take(int steps) {
-    if (size_ > 0 && sweeps_[top_].lines <= 0) {
+  /// The sweep to take `steps` steps of, or null.
+  Sweep* take(int steps) {
+    if (size_ == 0) return nullptr;
+    Sweep& sweep = sweeps_[top_];
+    sweep.lines -= steps;
+    if (sweep.lines <= 0) {
       top_ = (top_ + kCapacity - 1) % kCapacity;
       --size_;
     }
-    Sweep& sweep = sweeps_[top_];
-    if (size_ == 0) sweep = Sweep::idle(this);
-    sweep.lines -= steps;
-    return sweep;
+    return &sweep;
   }
 
  private:

@@ -6,7 +6,6 @@ namespace maskfuse::cpu {
 namespace {
 
 constexpr int kLongestSum = 64;
-constexpr int kScratchSide = std::max(kTileKeys, kBlockLanes);
 
 /// Softmax applies a plain positive scale for free, as long as it is far from the float's limits.
 bool needs_adjusting(const Problem& problem) {
@@ -25,10 +24,11 @@ Scorer::Scorer(const Problem& problem, const Kernels& kernels, Layout layout)
       adjusts_(needs_adjusting(problem)),
       query_memory_(layout == Layout::kKeyMajor ? Scratch(padded(problem.head_size), kBlockLanes)
                                                 : Scratch(kBlockLanes, problem.head_size)),
-      staging_(kScratchSide, std::max({problem.head_size, problem.value_size,
-                                       int64_t{problem.bias ? kTileKeys : 0}})),
+      staging_(std::max(most_keys(), kBlockLanes),
+               std::max({problem.head_size, problem.value_size,
+                         int64_t{problem.bias ? most_keys() : 0}})),
       scores_(layout == Layout::kKeyMajor ? Scratch(kTileKeys, kBlockLanes)
-                                          : Scratch(kBlockLanes, kTileKeys)),
+                                          : Scratch(kWidestVector, most_keys())),
       bias_(problem.bias ? kTileKeys : 0, kBlockLanes) {}
 
 void Scorer::start(const Visit& visit) {
@@ -110,12 +110,13 @@ void Scorer::multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstM
   }
 }
 
-Scorer::KeyOperand Scorer::key_operand(const ConstView& array, const Tile& tile) {
+Scorer::KeyOperand Scorer::key_operand(const ConstView& array, const Tile& tile, bool checked) {
   const ConstRows rows = key_rows(array, tile);
   const ConstMatrix words = operands_.by_row(rows, staging_);
   const int depth = operands_.words(rows.count);
   return {words, rows.channels,
-          may_hide(tile) && !kernels_.all_finite(words, depth, rows.channels, operands_.paired())};
+          checked && may_hide(tile) &&
+              !kernels_.all_finite(words, depth, rows.channels, operands_.paired())};
 }
 
 void Scorer::sum_over_keys(const Patch& patch, const KeyOperand& operand, Matrix weights,

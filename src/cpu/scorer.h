@@ -13,8 +13,12 @@ class Scorer {
   const Operands& operands() const { return operands_; }
   Prefetcher& prefetcher() { return prefetcher_; }
 
-  /// The lanes that are computed or skipped together.
-  int lane_width() const { return layout_ == Layout::kKeyMajor ? kernels_.width : kBlockLanes; }
+  /// In one tile.
+  int most_keys() const {
+    return layout_ == Layout::kKeyMajor
+               ? kTileKeys
+               : static_cast<int>(std::min<int64_t>(kStreamedTileKeys, problem_.keys));
+  }
 
   /// A score of 1 from `score` stands for this much.
   float unit() const { return adjusts_ ? 1.0F : static_cast<float>(problem_.scale); }
@@ -60,7 +64,8 @@ class Scorer {
     int channels;
     bool needs_guard;  ///< It holds NaN or infinity, which the tile may hide from some lanes.
   };
-  KeyOperand key_operand(const ConstView& array, const Tile& tile);
+  /// Unless it is `checked`, it is taken to be finite.
+  KeyOperand key_operand(const ConstView& array, const Tile& tile, bool checked = true);
 
   /// sums[channel][lane] = Σ operand[key][channel] · weights[key][lane], over the patch. With
   /// `add`, the old sums are kept, each lane's times its `rescale` if there is one. It spoils the

@@ -39,7 +39,7 @@ class Sweep {
   void step() {
     __builtin_prefetch(reinterpret_cast<const void*>(next_));
     next_ += kCacheLine;
-    if (next_ == row_end_) {
+    if (next_ == row_end_) [[unlikely]] {
       row_end_ += stride_;
       next_ = row_end_ - row_size_;
     }

@@ -1,4 +1,4 @@
-// From a plan's spans to the tiles that one block of queries visits.
+// The tiles that one block of queries visits.
 #pragma once
 
 #include <span>
@@ -6,13 +6,21 @@
 
 #include "cpu/block.h"
 #include "cpu/prefetcher.h"
-#include "plan/cover.h"
 
 namespace maskfuse::cpu {
 
 inline constexpr int kTileKeys = 64;
 
-/// At most kTileKeys keys. Its edges follow the mask to the key, not to a grid.
+/// A few queries take longer tiles, since memory idles between one tile and the next.
+inline constexpr int kStreamedTileKeys = 512;
+
+/// How a block's keys are cut.
+struct Tiling {
+  int width;  ///< The lanes that are computed or skipped together.
+  int most_keys = kTileKeys;
+};
+
+/// Its edges follow the mask to the key, not to a grid.
 struct Tile : Range {
   Word lanes;            ///< Those that see any of the keys.
   int64_t first_column;  ///< Negative if they all see all of the keys.
@@ -20,6 +28,17 @@ struct Tile : Range {
 
 class TileList {
  public:
+  /// What a list is derived from: a block's rows of the plan, and some of their keys.
+  struct Source {
+    int64_t first_row = -1;
+    int heads = 0;
+    int queries = 0;
+    Range keys = {};
+
+    bool operator==(const Source&) const = default;
+  };
+
+  const Source& source() const { return source_; }
   std::span<const Tile> tiles() const { return tiles_; }
 
   /// For each key of the tile, the lanes that see it. Null if that is `tile.lanes` for every key.
@@ -38,13 +57,17 @@ class TileList {
     return lane_range(tiles_.front().lanes, width) == lane_range(lanes_, width);
   }
 
-  void clear();
+  size_t bytes() const { return tiles().size_bytes() + std::span(columns_).size_bytes(); }
 
-  /// Adds keys to the last tile if they keep the same vectors of `width` lanes busy, else starts a
+  /// Empties the list.
+  void start(const Source& source);
+
+  /// Adds keys to the last tile if they keep the same vectors of lanes busy, else starts a
   /// new one. `columns` is as above.
-  void append(Range keys, Word lanes, const Word* columns, int width);
+  void append(Range keys, Word lanes, const Word* columns, Tiling tiling);
 
  private:
+  Source source_;
   std::vector<Tile> tiles_;
   std::vector<Word> columns_;
   Word lanes_ = 0;
@@ -58,36 +81,6 @@ struct Visit {
   /// Queues what the visit reads first: its rows of some arrays, and its first tile of others.
   void prefetch(Prefetcher& prefetcher, std::initializer_list<const ConstView*> by_query,
                 std::initializer_list<const ConstView*> by_key) const;
-};
-
-/// Derives tile lists. It remembers some, since most masks are the same for every head.
-class Tiler {
- public:
-  /// `width` is the number of lanes that are computed or skipped together. Each block's keys may
-  /// be visited in several `segments`.
-  Tiler(const Problem& problem, int width, int64_t segments = 1);
-
-  /// Valid until the next call but one.
-  Visit visit(const Block& block, Range keys, int64_t segment = 0);
-
- private:
-  struct Entry {
-    int64_t first_row = -1;
-    int heads = 0;
-    int queries = 0;
-    Range keys = {};
-    TileList list;
-  };
-
-  void derive(const Block& block, Range keys, TileList& list);
-  void append_partial(std::span<const Row> rows, Range keys, TileList& list) const;
-
-  PlanView plan_;
-  int width_;
-  Cover cover_;
-  std::vector<Entry> entries_;
-  size_t last_ = 0;
-  int64_t segments_;
 };
 
 }  // namespace maskfuse::cpu

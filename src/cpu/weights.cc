@@ -2,6 +2,7 @@
 #include "core/threads.h"
 #include "cpu/attender.h"
 #include "cpu/cpu.h"
+#include "cpu/tiler.h"
 
 namespace maskfuse::cpu {
 namespace {
@@ -40,10 +41,11 @@ void write_block(const Problem& problem, const Kernels& simd, const Block& block
 void weights(const Problem& problem, const View& weights) {
   const Kernels& simd = kernels();
   const Partition partition(problem);
+  const auto store = TileStore::of(problem, {simd.width});
   const int64_t count = problem.batch * partition.per_sample();
   share_tasks({count, partition.cost(problem.keys), problem.threads}, [&](Tasks& tasks) {
     Attender attender(problem, simd, Layout::kKeyMajor);
-    Tiler tiler(problem, simd.width);
+    Tiler tiler(problem, *store);
     Partial partial(0);
     const Scratch by_lane(kBlockLanes, kTileKeys);
     while (const auto index = tasks.next()) {

@@ -79,6 +79,7 @@ Plan::Plan(const Rule& rule, const MaskShape& shape)
                  .pool = pool},
                 slab_rows);
       rows_.append(slab_rows);
+      widest_row_ = std::max(widest_row_, slab_rows.widest_row());
       poll();
     }
   }

@@ -23,6 +23,9 @@ class Plan {
   /// The shape that was planned: batch and heads are 1 where the mask does not vary along them.
   const MaskShape& shape() const { return shape_; }
 
+  /// The most keys that the spans of one row hold.
+  int64_t widest_row() const { return widest_row_; }
+
   PlanView view() const;
   std::span<const Row> rows() const { return rows_.rows(); }
   std::span<const Span> spans() const { return rows_.spans(); }
@@ -37,6 +40,7 @@ class Plan {
 
   MaskShape shape_;
   int64_t rows_per_head_;
+  int64_t widest_row_ = 0;
   RowList rows_;
   std::vector<Word> pool_;
   std::unique_ptr<Memo> derived_ = std::make_unique<Memo>();

@@ -51,6 +51,15 @@ HWY_INLINE RegisterTile<kRows, kVectors> zero_tile() {
 }
 
 template <int kRows, int kVectors>
+HWY_INLINE RegisterTile<kRows, kVectors> load_tile(const ConstMatrix from) {
+  RegisterTile<kRows, kVectors> tile;
+  unrolled<kRows * kVectors>([&](int i) HWY_ATTR {
+    tile[i / kVectors][i % kVectors] = load(from[i / kVectors] + i % kVectors * kWidth);
+  });
+  return tile;
+}
+
+template <int kRows, int kVectors>
 HWY_INLINE void store_tile(const RegisterTile<kRows, kVectors>& tile, const Matrix to) {
   unrolled<kRows * kVectors>([&](int i) HWY_ATTR {
     store(tile[i / kVectors][i % kVectors], to[i / kVectors] + i % kVectors * kWidth);
@@ -59,17 +68,14 @@ HWY_INLINE void store_tile(const RegisterTile<kRows, kVectors>& tile, const Matr
 
 /// Sums start from zero and join C at the end, so a long row is summed in blocks, with less error.
 template <class Arithmetic, Guard kGuard, int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const Product& product, int row, int column, Sweep& ahead) {
+HWY_INLINE void multiply_tile(const Product& product, int row, int column, Prefetcher& prefetcher) {
   const int64_t a_row = product.a_transposed ? 1 : product.a.stride;
   const int64_t a_step = product.a_transposed ? product.a.stride : 1;
   const float* a = product.a.data + row * a_row;
   const float* b = product.b.data + column;
   auto sums = zero_tile<kRows, kVectors>();
 
-  Sweep sweep = ahead;
-  int steps = product.depth;
-  do {
-    sweep.step();
+  const auto step = [&]() HWY_ATTR {
     std::array<Vector, kVectors> b_row;
     unrolled<kVectors>([&](int v) HWY_ATTR { b_row[v] = load(b + v * kWidth); });
     unrolled<kRows>([&](int r) HWY_ATTR {
@@ -84,8 +90,20 @@ HWY_INLINE void multiply_tile(const Product& product, int row, int column, Sweep
     });
     a += a_step;
     b += product.b.stride;
-  } while (--steps > 0);
-  ahead = sweep;
+  };
+  int steps = product.depth;
+  if (Sweep* ahead = prefetcher.take(steps)) {
+    Sweep sweep = *ahead;
+    do {
+      sweep.step();
+      step();
+    } while (--steps > 0);
+    *ahead = sweep;
+  } else {
+    do {
+      step();
+    } while (--steps > 0);
+  }
 
   const Matrix c = product.c.from(row, column);
   if (!product.add) return store_tile<kRows, kVectors>(sums, c);
@@ -105,8 +123,7 @@ HWY_FLATTEN HWY_NOINLINE void multiply_panel(const Product& given, int row, int 
                                              Prefetcher& prefetcher) {
   const Product product = given;  // A copy, which the stores to C cannot alias.
   for (; row + kRows <= product.rows; row += kRows) {
-    multiply_tile<Arithmetic, kGuard, kRows, kVectors>(product, row, column,
-                                                       prefetcher.take(product.depth));
+    multiply_tile<Arithmetic, kGuard, kRows, kVectors>(product, row, column, prefetcher);
   }
   if constexpr (kRows > 1) {
     constexpr int kFewer = std::bit_floor(unsigned{kRows - 1});

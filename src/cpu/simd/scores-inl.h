@@ -85,9 +85,9 @@ HWY_FLATTEN inline void hide(const Patch& given, const Matrix scores) {
       keep_if(lane_mask(seen_by(key) >> lane), scores[key] + lane);
     });
   }
-  std::array<uint32_t, kTileKeys> lanes = {};  // This layout has few lanes.
-  for (int key = 0; key < patch.keys.size(); ++key)
-    lanes[key] = static_cast<uint32_t>(seen_by(key));
+  std::array<uint32_t, kStreamedTileKeys> lanes;  // This layout has few lanes.
+  for (int key = 0; key < round_up(patch.keys.size(), kWidth); ++key)
+    lanes[key] = key < patch.keys.size() ? static_cast<uint32_t>(seen_by(key)) : 0;
   for_each_vector(patch, [&](int lane, int key) HWY_ATTR {
     const auto seen = hn::TestBit(hn::LoadU(kU32, &lanes[key]), hn::Set(kU32, 1U << lane));
     keep_if(hn::RebindMask(kF32, seen), scores[lane] + key);

@@ -30,7 +30,8 @@ HWY_INLINE Vector marked_if_hidden(Vector score, Vector weight) {
 /// Replaces such vectors by their weights, and gives the sum of those. The peak is subtracted
 /// before any scaling, which is exact for the scores that matter, however large they are.
 template <bool kMarks>
-HWY_INLINE Vector exponentiate(float* scores, int count, int64_t step, Vector peak, Vector factor) {
+HWY_INLINE Vector exponentiate(float* scores, int count, int64_t step, Vector peak,
+                               const Factor& factor) {
   Vector total = hn::Zero(kF32);
   in_batches(count, [&]<class Size>(Size, int first) HWY_ATTR {
     Batch<Size::value> gaps;
@@ -49,7 +50,8 @@ HWY_INLINE Vector exponentiate(float* scores, int count, int64_t step, Vector pe
 }
 
 /// Moves a vector of lanes on to a new peak, and adds the total of a tile's weights.
-HWY_INLINE void advance(Softmax& softmax, int lane, Vector peak, Vector total, Vector factor) {
+HWY_INLINE void advance(Softmax& softmax, int lane, Vector peak, Vector total,
+                        const Factor& factor) {
   const Vector rescale = exp2_of_product(hn::Sub(load(&softmax.peak[lane]), peak), factor);
   store(peak, &softmax.peak[lane]);
   store(rescale, &softmax.rescale[lane]);
@@ -58,10 +60,15 @@ HWY_INLINE void advance(Softmax& softmax, int lane, Vector peak, Vector total, V
 
 template <bool kMarks>
 HWY_INLINE void update_key_major(const Patch patch, Softmax& softmax, const Matrix scores) {
-  const Vector factor = splat(softmax.unit * kLog2E);
+  const Factor factor(softmax.unit * kLog2E);
+  const int keys = patch.keys.size();
+  // In two loops, so that no vector waits for its own peak.
+  PerLane<float> peaks;
+  for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth)
+    store(largest(scores.data + lane, keys, scores.stride, load(&softmax.peak[lane])),
+          &peaks[lane]);
   for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth) {
-    const int keys = patch.keys.size();
-    const Vector peak = largest(scores.data + lane, keys, scores.stride, load(&softmax.peak[lane]));
+    const Vector peak = load(&peaks[lane]);
     advance(softmax, lane, peak,
             exponentiate<kMarks>(scores.data + lane, keys, scores.stride, peak, factor), factor);
   }
@@ -69,7 +76,7 @@ HWY_INLINE void update_key_major(const Patch patch, Softmax& softmax, const Matr
 
 template <bool kMarks>
 HWY_INLINE void update_lane_major(const Patch patch, Softmax& softmax, const Matrix scores) {
-  const Vector factor = splat(softmax.unit * kLog2E);
+  const Factor factor(softmax.unit * kLog2E);
   const int vectors = ceil_div(patch.keys.size(), kWidth);
   const int last = (vectors - 1) * kWidth;
   const LaneMask is_key = hn::FirstN(kF32, patch.keys.size() - last);
@@ -115,7 +122,7 @@ HWY_FLATTEN inline void differentiate_softmax(const Patch& given, const SoftmaxG
       unrolled<Size::value>([&](int i) HWY_ATTR {
         gaps[i] = hn::Sub(hn::Mul(load(scores[first + i] + lane), unit), lse);
       });
-      const auto weights = exp2_of_product(gaps, splat(kLog2E));
+      const auto weights = exp2_of_product(gaps, Factor(kLog2E));
       unrolled<Size::value>([&](int i) HWY_ATTR {
         const int key = first + i;
         Vector d_score = hn::Mul(weights[i], hn::Sub(load(d_weights[key] + lane), baseline));

@@ -12,12 +12,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
 
-/// A sweep that keeps a little ahead of a reader who starts at `row`, unless another has that job.
+/// Memory serves a stream fastest when it is asked in address order and without a pause.
+constexpr int kLeadBytes = 6144;
+
 template <class T>
-HWY_INLINE Sweep sweep_ahead(const ConstRows& rows, int row, bool leads) {
-  constexpr int kLeadBytes = 6144;
-  return leads ? Sweep(rows, row + ceil_div<int>(kLeadBytes, rows.channels * sizeof(T)))
-               : Sweep::idle(rows.data);
+HWY_INLINE int rows_in(int bytes, const ConstRows& rows) {
+  return ceil_div<int>(bytes, rows.channels * sizeof(T));
 }
 
 template <class T>
@@ -42,9 +42,9 @@ HWY_INLINE Vector fold(const Vector* vectors) {
 /// The scores of kLanes queries with a vector's worth of keys. Past the last key it repeats that.
 template <class T, int kLanes>
 HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstRows keys, int first,
-                                         const Matrix scores, bool leads) {
+                                         const Matrix scores, Sweep& ahead) {
   constexpr int kKeys = std::min(kWidth, kHas32Registers || kLanes < 3 ? 4 : 2);
-  Sweep sweep = sweep_ahead<T>(keys, first, leads);
+  Sweep sweep = ahead;
   auto partial = zero_tile<kLanes, kWidth / kKeys>();
   for (int key = 0; key < kWidth && first + key < keys.count; key += kKeys) {
     std::array<const T*, kKeys> rows;
@@ -65,20 +65,22 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstR
     unrolled<kLanes>([&](int l)
                          HWY_ATTR { partial[l][key / kKeys] = fold<kKeys>(sums[l].data()); });
   }
+  ahead = sweep;
   unrolled<kLanes>(
       [&](int l) HWY_ATTR { store(fold<kWidth / kKeys>(partial[l].data()), scores[l] + first); });
 }
 
-/// Gives the bits that `multiply` gives, so that a guarded product can stand in for it.
+/// Adds a band of keys to the sums of the keys before it. They end with the bits that `multiply`
+/// gives, so that a guarded product can stand in.
 template <class T, int kLanes, int kVectors>
 HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const ConstRows values,
-                                           int column, const Matrix to, bool leads) {
-  Sweep sweep = sweep_ahead<T>(values, 0, leads);
-  const int lines = leads ? lines_of<T>(values.channels) : 0;
-  auto sums = zero_tile<kLanes, kVectors>();
-  for (int key = 0; key < values.count; ++key) {
+                                           Range band, int column, const Matrix to, Sweep& ahead) {
+  Sweep sweep = ahead;
+  auto sums = band.begin == 0 ? zero_tile<kLanes, kVectors>()
+                              : load_tile<kLanes, kVectors>(to.from(0, column));
+  for (int key = band.begin; key < band.end; ++key) {
     const T* row = static_cast<const T*>(values.data) + key * values.stride + column;
-    for (int line = 0; line < lines; ++line) sweep.step();
+    unrolled<lines_of<T>(kVectors * kWidth)>([&](int) { sweep.step(); });
     unrolled<kVectors>([&](int v) HWY_ATTR {
       const Vector channels = load(row + v * kWidth);
       unrolled<kLanes>([&](int l) HWY_ATTR {
@@ -86,6 +88,7 @@ HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const Cons
       });
     });
   }
+  ahead = sweep;
   store_tile<kLanes, kVectors>(sums, to.from(0, column));
 }
 
@@ -99,22 +102,36 @@ HWY_INLINE void for_each_lane_group(int lanes, const Group& group) {
 
 inline void stream_keys(ConstMatrix queries, int lanes, const ConstRows& keys, Matrix scores) {
   with_element_type(keys.dtype, [&]<class T>(T) HWY_ATTR {
+    const int lead = rows_in<T>(kLeadBytes, keys);
+    Sweep idle = Sweep::idle(queries.data);
     for (int first = 0; first < keys.count; first += kWidth) {
+      Sweep sweep(keys, first + lead);
       for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
-        score_keys<T, size>(queries.from(lane), keys, first, scores.from(lane), lane == 0);
+        score_keys<T, size>(queries.from(lane), keys, first, scores.from(lane),
+                            lane == 0 ? sweep : idle);
       });
     }
   });
 }
 
+/// In bands of keys that stay in cache for all their panels, and are short enough for the sweep to
+/// stay ahead of the first.
 inline void stream_values(ConstMatrix weights, int lanes, const ConstRows& values, Matrix sums) {
+  constexpr int kBandBytes = 8192;
   with_element_type(values.dtype, [&]<class T>(T) HWY_ATTR {
-    for_each_panel(values.channels / kWidth, [&](auto vectors, int column) HWY_ATTR {
-      for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
-        weigh_values<T, size, decltype(vectors)::value>(weights.from(lane), values, column,
-                                                        sums.from(lane), lane == 0 && column == 0);
+    const int lead = rows_in<T>(kLeadBytes, values);
+    const int band_keys = rows_in<T>(kBandBytes, values);
+    Sweep idle = Sweep::idle(weights.data);
+    for (int first = 0; first < values.count; first += band_keys) {
+      const Range band = {first, std::min(first + band_keys, values.count)};
+      Sweep sweep(values, first + lead);
+      for_each_panel(values.channels / kWidth, [&](auto vectors, int column) HWY_ATTR {
+        for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
+          weigh_values<T, size, decltype(vectors)::value>(
+              weights.from(lane), values, band, column, sums.from(lane), lane == 0 ? sweep : idle);
+        });
       });
-    });
+    }
   });
 }
 
