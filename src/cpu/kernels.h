@@ -10,6 +10,7 @@
 #include "core/dropout.h"
 #include "cpu/matrix.h"
 #include "cpu/prefetcher.h"
+#include "cpu/scratch.h"
 #include "cpu/tiles.h"
 
 namespace maskfuse::cpu {

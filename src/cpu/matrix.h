@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <type_traits>
 
 #include "core/portable.h"
 #include "maskfuse/view.h"
@@ -87,19 +87,5 @@ BasicRows<Void> window_of(const BasicView<Void>& array, int64_t sample, int64_t 
 inline ConstRows rows_of(ConstMatrix matrix, int count, int channels) {
   return {matrix.data, DType::kFloat32, count, channels, matrix.stride, 1};
 }
-
-/// A matrix that owns its memory, which starts on a cache line and is not initialised.
-class Scratch : public Matrix {
- public:
-  Scratch(int64_t rows, int64_t columns)
-      : Matrix{nullptr, padded(columns)},
-        memory_(std::make_unique_for_overwrite<float[]>(rows * stride + kWidestVector)) {
-    const auto misalignment = reinterpret_cast<uintptr_t>(memory_.get()) % kCacheLine;
-    data = memory_.get() + (kCacheLine - misalignment) % kCacheLine / sizeof(float);
-  }
-
- private:
-  std::unique_ptr<float[]> memory_;
-};
 
 }  // namespace maskfuse::cpu

@@ -14,11 +14,7 @@ class Scorer {
   Prefetcher& prefetcher() { return prefetcher_; }
 
   /// In one tile.
-  int most_keys() const {
-    return layout_ == Layout::kKeyMajor
-               ? kTileKeys
-               : static_cast<int>(std::min<int64_t>(kStreamedTileKeys, problem_.keys));
-  }
+  int most_keys() const { return layout_ == Layout::kKeyMajor ? kTileKeys : kStreamedTileKeys; }
 
   /// A score of 1 from `score` stands for this much.
   float unit() const { return adjusts_ ? 1.0F : static_cast<float>(problem_.scale); }

@@ -1,0 +1,63 @@
+#include "cpu/scratch.h"
+
+#include <array>
+#include <new>
+#include <utility>
+
+namespace maskfuse::cpu {
+namespace {
+
+constexpr std::align_val_t kAlignment{kCacheLine};
+
+/// The blocks that a thread has finished with.
+class Spares {
+ public:
+  Spares() = default;
+  Spares(const Spares&) = delete;
+  ~Spares() {
+    for (const Spare& spare : spares_) operator delete(spare.memory, kAlignment);
+  }
+
+  void* take(size_t bytes) {
+    for (Spare& spare : spares_) {
+      if (spare.bytes == bytes) return std::exchange(spare, {}).memory;
+    }
+    return operator new(bytes, kAlignment);
+  }
+
+  void put(void* memory, size_t bytes) {
+    if (bytes > kLargest) return operator delete(memory, kAlignment);
+    for (Spare& spare : spares_) {
+      if (spare.memory != nullptr) continue;
+      spare = {memory, bytes};
+      return;
+    }
+    evicted_ = (evicted_ + 1) % spares_.size();
+    operator delete(std::exchange(spares_[evicted_], {memory, bytes}).memory, kAlignment);
+  }
+
+ private:
+  static constexpr size_t kLargest = size_t{1} << 19;
+
+  struct Spare {
+    void* memory = nullptr;
+    size_t bytes = 0;
+  };
+
+  std::array<Spare, 16> spares_;
+  size_t evicted_ = 0;
+};
+
+thread_local Spares spares;
+
+}  // namespace
+
+Scratch::Scratch(int64_t rows, int64_t columns)
+    : Matrix{nullptr, padded(columns)}, memory_(nullptr, {rows * stride * sizeof(float)}) {
+  if (const size_t bytes = memory_.get_deleter().bytes; bytes > 0)
+    memory_.reset(data = static_cast<float*>(spares.take(bytes)));
+}
+
+void Scratch::GiveBack::operator()(float* memory) const { spares.put(memory, bytes); }
+
+}  // namespace maskfuse::cpu
