@@ -145,6 +145,15 @@ Mask from_dense(const ConstView& array);
 /// As `from_dense`, for an array in which 0 is visible and −1e4 or less (as its type rounds) hides.
 Mask from_additive(const ConstView& array);
 
+struct BiasMask {
+  Mask mask;
+  bool needs_bias;  ///< If so, the mask may show pairs that only `Options::bias` then hides.
+};
+
+/// The work to skip under an array that is added to the scores, in which only −inf hides. One that
+/// holds nothing but 0 and −inf is replaced by its mask.
+BiasMask from_bias(const ConstView& array);
+
 /// visible(b, h, p, j), which must always give the same answer for the same arguments.
 Mask from_function(std::function<bool(int64_t, int64_t, int64_t, int64_t)> visible);
 

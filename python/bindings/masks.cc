@@ -1,5 +1,6 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -139,6 +140,13 @@ void bind_masks(nb::module_& module) {
       "scan_on_device",
       [](const Input& array, const ContextValues& context) {
         return cuda::scan(view_of("from_dense", "array", array), context_of(context));
+      },
+      ReleaseGil());
+  module.def(
+      "from_bias",
+      [](const Input& array) {
+        BiasMask scanned = from_bias(view_of("from_bias", "array", array));
+        return std::pair(std::move(scanned.mask), scanned.needs_bias);
       },
       ReleaseGil());
   module.def(

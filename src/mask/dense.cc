@@ -1,5 +1,6 @@
 // Masks given as arrays. They are scanned into spans, so they skip work like any other.
 #include "mask/dense.h"
+#include "core/checks.h"
 #include "core/text.h"
 #include "mask/arguments.h"
 
@@ -32,11 +33,14 @@ class Dense final : public Rule {
   std::string text_;
 };
 
-Mask from_array(std::string_view call, const ConstView& array, Encoding encoding) {
+BiasMask from_array(std::string_view call, const ConstView& array, Encoding encoding) {
   const ConstView given = mask_axes(call, "array", array);
   const ConstView axes = without_repeats(given);
-  return dense_mask(given.shape, {axes.shape, scan(call, axes, encoding, axes.shape[2] == 1)},
-                    std::string(call) + "(" + array_text(array) + ")");
+  Table table = scan(call, axes, encoding, axes.shape[2] == 1);
+  const bool adds = table.adds;
+  return {dense_mask(given.shape, {axes.shape, std::move(table)},
+                     std::string(call) + "(" + array_text(array) + ")"),
+          adds};
 }
 
 }  // namespace
@@ -61,14 +65,19 @@ Mask dense_mask(const Extents& shape, ScannedArray array, std::string text) {
 }
 
 Mask from_dense(const ConstView& array) {
-  return from_array("from_dense", array, Encoding::kZeroOrOne);
+  return from_array("from_dense", array, Encoding::kZeroOrOne).mask;
 }
 
 Mask from_additive(const ConstView& array) {
   if (array.dtype == DType::kBool) {
     fail<TypeError>("from_additive: array has dtype bool; use from_dense for it");
   }
-  return from_array("from_additive", array, Encoding::kAdditive);
+  return from_array("from_additive", array, Encoding::kAdditive).mask;
+}
+
+BiasMask from_bias(const ConstView& array) {
+  Argument("from_bias", "array", array).is_floating();
+  return from_array("from_bias", array, Encoding::kBias);
 }
 
 }  // namespace maskfuse

@@ -9,6 +9,7 @@ struct Table {
   RowList rows;
   BitPool pool;
   bool key_only = false;  ///< Each row serves all queries, so its bits are stored whole and shared.
+  bool adds = false;      ///< It was read from a bias that does more than hide.
 
   /// Writes row `index` as the next row of `out`.
   void emit_row(int64_t index, const Slab& slab, RowList& out) const;

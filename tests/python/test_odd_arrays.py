@@ -105,3 +105,17 @@ def test_a_boolean_array_is_read_afresh_at_each_call():
     assert mf.attention(zeros, zeros, v, visible).ravel().tolist() == [1, 1]
     visible[...] = ~visible
     assert mf.attention(zeros, zeros, v, visible).ravel().tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_an_additive_mask_may_mix_its_fills_and_zeros(dtype, transposed):
+    rng = np.random.default_rng(0)
+    entries = torch.tensor([0.0, -0.0, -1e4, -torch.inf, torch.finfo(dtype).min], dtype=dtype)
+    runs = rng.integers(5, size=(200, 8)).repeat(25, axis=1)
+    choices = np.where(rng.random((200, 200)) < 0.01, rng.integers(5, size=(200, 200)), runs)
+    array = entries[choices.T.copy()].T if transposed else entries[choices]
+    assert (mf.from_additive(array).dense(200, 200) == (choices < 2)).all()
+    array[150, 199] = -1
+    with pytest.raises(ValueError, match="holds -1;"):
+        mf.from_additive(array)
