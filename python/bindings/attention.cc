@@ -2,18 +2,20 @@
 
 #include "bindings.h"
 #include "gil.h"
-#include "huge_pages.h"
 #include "options.h"
+#include "pages.h"
 
 namespace maskfuse::python {
 namespace {
 
-void forward(const Input& q, const Input& k, const Input& v, const Settings& settings,
-             const std::tuple<Output, std::optional<Output>>& results) {
+void forward(const Input& q, const Input& k, const Input& v, std::optional<int64_t> slots,
+             const Settings& settings, const Output& out, const std::optional<Output>& lse) {
   constexpr std::string_view kCall = "attention";
-  const auto& [out, lse] = results;
-  const std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k),
-                             view_of(kCall, "v", v)};
+  std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k), view_of(kCall, "v", v)};
+  if (slots) {
+    for (ConstView& array : std::span(inputs).last(2))
+      array.shape[2] = std::min(array.shape[2], *slots);
+  }
   attention(inputs[0], inputs[1], inputs[2], mask_of(settings),
             with_huge_pages(view_of(kCall, "out", out)), options_of(kCall, settings),
             view_of(kCall, "lse", lse));
@@ -61,6 +63,7 @@ void merge_parts(const std::vector<Input>& outs, const std::vector<Input>& lses,
 
 void bind_attention(nb::module_& module) {
   module.def("attention", &forward, ReleaseGil());
+  module.def("offer_pages", [](const Output& bytes) { return offer_pages(bytes.view); });
   module.def("attention_backward", &backward, ReleaseGil());
   module.def("attention_weights", &weights, ReleaseGil());
   module.def("merge", &merge_parts, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),

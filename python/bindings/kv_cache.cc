@@ -6,6 +6,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "gil.h"
 
 namespace maskfuse::python {
 namespace {
@@ -31,9 +32,12 @@ std::vector<std::array<int64_t, 4>> listed_runs(const CacheIndex& index, bool mo
   return rows;
 }
 
-void copy(const CacheIndex& index, bool moved, const Input& source, const Output& target) {
-  copy_tokens(view_of("KVCache", "source", source), view_of("KVCache", "target", target),
-              runs_of(index, moved));
+void copy(const CacheIndex& index, bool moved, const Input& k, const Input& v, const Output& keys,
+          const Output& values) {
+  for (const auto& [source, target] : {std::tie(k, keys), std::tie(v, values)}) {
+    copy_tokens(view_of("KVCache", "source", source), view_of("KVCache", "target", target),
+                runs_of(index, moved));
+  }
 }
 
 }  // namespace
@@ -47,7 +51,7 @@ void bind_kv_cache(nb::module_& module) {
       .def("truncated", &CacheIndex::truncated)
       .def("mask", &CacheIndex::mask)
       .def("runs", &listed_runs)
-      .def("copy", &copy, nb::call_guard<nb::gil_scoped_release>())
+      .def("copy", &copy, ReleaseGil())
       .def_prop_ro("moves", [](const CacheIndex& index) { return index.moved().has_value(); })
       .def_prop_ro("lengths", &CacheIndex::lengths)
       .def_prop_ro("longest", &CacheIndex::longest)

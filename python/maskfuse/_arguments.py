@@ -52,8 +52,7 @@ def is_left(call: str, side: Any) -> bool:
 def host_array(call: str, name: str, value: Any) -> NDArray[Any]:
     """A NumPy array of numbers, which may share the value's memory."""
     if is_tensor(value):
-        is_bfloat16 = value.dtype is sys.modules["torch"].bfloat16
-        value = (value.float() if is_bfloat16 else value).numpy(force=True)
+        value = _values_of(call, name, value)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -64,6 +63,16 @@ def host_array(call: str, name: str, value: Any) -> NDArray[Any]:
             "it must be a list, array or tensor of numbers"
         )
     return array
+
+
+def _values_of(call: str, name: str, tensor: Any) -> Any:
+    torch = sys.modules["torch"]
+    while torch._C._functorch.is_gradtrackingtensor(tensor):  # As under `torch.func.grad`.
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    if torch._C._functorch.is_batchedtensor(tensor):
+        raise TypeError(f"{call}: vmap maps over {name}; give the whole batch in one call instead")
+    with torch._C._DisableFuncTorch():
+        return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
 
 
 def integers(call: str, name: str, value: Any) -> NDArray[np.int64]:
@@ -77,9 +86,9 @@ def integers(call: str, name: str, value: Any) -> NDArray[np.int64]:
 
 def per_sample(call: str, name: str, value: Any) -> list[int]:
     """One integer for all samples, or one for each."""
+    if type(value) is int:
+        return [integer(call, name, value)]
     numbers = value.tolist() if getattr(value, "ndim", None) == 1 else value
-    if type(numbers) is int:
-        numbers = [numbers]
     if type(numbers) is list and set(map(type, numbers)) == {int}:  # Spares NumPy's conversions.
         integer(call, name, min(numbers))
         integer(call, name, max(numbers))

@@ -15,6 +15,17 @@ def is_tensor(value: object) -> TypeGuard["torch.Tensor"]:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_plain_on_host(value: Any) -> bool:
+    """Whether it is a CPU tensor that no subclass or `torch.func` transform stands in front of."""
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and type(value) is torch.Tensor
+        and value.is_cpu
+        and not torch._C._are_functorch_transforms_active()
+    )
+
+
 def is_bool(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return bool(array.dtype.kind == "b")

@@ -36,14 +36,27 @@ def attention(
     if mask is not None and not isinstance(mask, Mask):
         mask = as_mask("attention", mask)
     options = checked_options("attention", q, scale, bias, softcap, sinks, alibi, dropout, seed)
+    return attend(q, k, v, mask, options, return_lse)
+
+
+def attend(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Mask | None,
+    options: _calls.Options,
+    return_lse: bool,
+    slots: int | None = None,
+) -> Any:
+    """`attention`, once its mask and options are checked."""
     if is_tensor(q):
         import maskfuse._torch as tensors
 
-        out, lse = tensors.attention(q, k, v, mask, options, return_lse)
+        results = tensors.attention(q, k, v, mask, options, return_lse, slots)
     else:
         _check_arrays("attention", "q, k and v", q, k, v)
-        out, lse = _calls.forward(q, k, v, mask, options, return_lse)
-    return (out, lse) if return_lse else out
+        results = _calls.forward(q, k, v, mask, options, return_lse, slots)
+    return (results[0], results[1]) if return_lse else results[0]
 
 
 def attention_weights(

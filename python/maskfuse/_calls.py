@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from maskfuse import _cuda, _native
 from maskfuse._arrays import empty, empty_like
 from maskfuse._mask import Mask
+from maskfuse._recycling import recycled
 from maskfuse._threads import get_num_threads
 
 _EVERYTHING = _native.Mask()
@@ -40,11 +41,19 @@ def empty_results(q: Any, v: Any, with_lse: bool) -> tuple[Any, Any]:
 
 
 def forward(
-    q: Any, k: Any, v: Any, mask: Mask | None, options: Options, with_lse: bool
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Mask | None,
+    options: Options,
+    with_lse: bool,
+    slots: int | None = None,
 ) -> tuple[Any, Any]:
-    results = empty_results(q, v, with_lse)
-    _native.attention(q, k, v, _settings(q, mask, options), results)
-    return results
+    """Reads only the first `slots` keys if that is given, which is quicker than slicing."""
+    out, lse = empty_results(q, v, with_lse)
+    out = recycled(out)
+    _native.attention(q, k, v, slots, _settings(q, mask, options), out, lse)
+    return out, lse
 
 
 def empty_gradients(
@@ -66,7 +75,8 @@ def backward(
     for_sinks: bool,
 ) -> tuple[Any, Any, Any, Any, Any]:
     """The gradients of q, k, v, bias and sinks, from `upstream` = (out, lse, d_out, d_lse)."""
-    gradients = empty_gradients(q, k, v, options, for_bias, for_sinks)
+    d_q, d_k, d_v, d_bias, d_sinks = empty_gradients(q, k, v, options, for_bias, for_sinks)
+    gradients = recycled(d_q), recycled(d_k), recycled(d_v), d_bias, d_sinks
     _native.attention_backward(q, k, v, _settings(q, mask, options), upstream, gradients)
     return gradients
 

@@ -9,8 +9,9 @@ import numpy as np
 from maskfuse import _native
 from maskfuse._arguments import integer, is_left, per_sample
 from maskfuse._arrays import empty, is_tensor, mixed_kinds
-from maskfuse._attention import attention
+from maskfuse._attention import attend
 from maskfuse._mask import Mask, as_mask
+from maskfuse._options import checked_options
 
 
 class KVCache:
@@ -34,14 +35,28 @@ class KVCache:
         `side`, and are left out.
         """
         call = "KVCache.append"
-        k, v = _checked(call, k, v, *self._arrays[:1])
+        k, v = _checked(call, k, v, self._arrays)
         counts = None if lengths is None else per_sample(call, "lengths", lengths)
         index = self._index.appended(k, v, counts, is_left(call, side))
         arrays = self._moved(index, k, v) if index.moves else self._arrays
         _copy(index, False, (k, v), arrays)
         self._index, self._arrays = index, arrays
 
-    def attend(self, q: Any, mask: Any = None, *, causal: bool = True, **options: Any) -> Any:
+    def attend(
+        self,
+        q: Any,
+        mask: Any = None,
+        *,
+        causal: bool = True,
+        scale: float | None = None,
+        bias: Any = None,
+        softcap: float | None = None,
+        sinks: Any = None,
+        alibi: Any = None,
+        dropout: float = 0.0,
+        seed: int | None = None,
+        return_lse: bool = False,
+    ) -> Any:
         """Attention of q [B, H, Lq, D] over the cache, with the options of `attention`.
 
         Queries as many as the rows of the last `append` stand at those rows. Any other number are
@@ -52,11 +67,12 @@ class KVCache:
         if getattr(q, "ndim", None) != 4:
             got = f"has shape {list(q.shape)}" if hasattr(q, "shape") else f"is {type(q).__name__}"
             raise ValueError(f"{call}: q {got}; it must be a 4-D array, [B, H, Lq, D]")
-        if is_tensor(q):
-            _refuse_gradient(call, q, options.get("bias"), options.get("sinks"))
+        _refuse_gradient(call, q, bias, sinks)
         extra = None if mask is None else as_mask(call, mask)._native
         placed = Mask(("cached",), self._index.mask(q.shape[2], extra, bool(causal)))
-        return attention(q, self.keys, self.values, placed, **options)
+        options = checked_options(call, q, scale, bias, softcap, sinks, alibi, dropout, seed)
+        keys, values = self._arrays
+        return attend(q, keys, values, placed, options, return_lse, self._index.longest)
 
     def reorder(self, samples: Any) -> None:
         """Sample b becomes what `samples[b]` was. Samples may be repeated or left out."""
@@ -105,27 +121,26 @@ class KVCache:
         return arrays
 
 
-def _checked(call: str, k: Any, v: Any, *held: Any) -> Any:
-    arrays = (k, v, *held)
-    if all(map(is_tensor, arrays)):
+def _checked(call: str, k: Any, v: Any, held: tuple[Any, ...]) -> Any:
+    model = held[0] if held else k
+    if is_tensor(k) and is_tensor(v) and is_tensor(model):
         _refuse_gradient(call, k, v)
         if sys.modules["torch"]._C._is_any_autocast_enabled():
             from maskfuse._torch import autocast
 
             return autocast(k, v)
-    elif not all(isinstance(array, np.ndarray) for array in arrays):
-        raise mixed_kinds(call, "k, v and what the cache holds", arrays)
+    elif not all(isinstance(array, np.ndarray) for array in (k, v, model)):
+        raise mixed_kinds(call, "k, v and what the cache holds", (k, v, *held[:1]))
     return k, v
 
 
 def _refuse_gradient(call: str, *arrays: Any) -> None:
-    if sys.modules["torch"].is_grad_enabled() and any(
-        getattr(array, "requires_grad", False) for array in arrays
-    ):
-        raise ValueError(
-            f"{call}: an input needs a gradient, which a cache cannot give; decode under "
-            "torch.no_grad(), and train with attention"
-        )
+    for array in arrays:
+        if getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+            raise ValueError(
+                f"{call}: an input needs a gradient, which a cache cannot give; decode under "
+                "torch.no_grad(), and train with attention"
+            )
 
 
 def _copy(index: _native.CacheIndex, moved: bool, sources: Any, targets: Any) -> None:
@@ -134,5 +149,4 @@ def _copy(index: _native.CacheIndex, moved: bool, sources: Any, targets: Any) ->
 
         copy_tokens(sources, targets, index.runs(moved))
     else:
-        index.copy(moved, sources[0], targets[0])
-        index.copy(moved, sources[1], targets[1])
+        index.copy(moved, *sources, *targets)

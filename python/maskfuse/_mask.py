@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from maskfuse import _cuda, _exports, _native, _recipe
 from maskfuse._arguments import integer, per_sample, readable
-from maskfuse._arrays import is_bool, is_tensor
+from maskfuse._arrays import is_bool, is_plain_on_host, is_tensor
 from maskfuse._recipe import Recipe
 from maskfuse._show import figure, notebook, text
 from maskfuse._tracing import traceable
@@ -237,9 +237,14 @@ def scanned(call: str, array: Any) -> Mask:
     if call == "from_dense" and _native.has_cuda and _cuda.holds(array) and is_bool(array):
         native = _native.scan_on_device(array, _cuda.context(array))
     else:
-        array = readable(call, "array", array)
+        if not (is_plain_on_host(array) and (is_bool(array) or array.is_floating_point())):
+            array = readable(call, "array", array)
         native = getattr(_native, call)(array)
-    return Mask(("scanned", _recipe.Scanned(native, tuple(array.shape))), native)
+    return of_array(native, array)
+
+
+def of_array(native: _native.Mask, array: Any) -> Mask:
+    return Mask(("scanned", native, array.shape), native)
 
 
 def as_mask(call: str, mask: Any) -> Mask:

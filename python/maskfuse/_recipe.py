@@ -1,14 +1,14 @@
 """A mask's expression as plain data, which is how it is pickled.
 
 A recipe is a tuple of a kind and its arguments. Format 1 has the kinds of `_COMPOSITES` and
-`_LEAVES`; a leaf's arguments are those of the native constructor of that name.
+`_LEAVES`; a leaf's arguments are those of the native constructor of that name. A dense array is too
+large to keep, so until it is stored its recipe is ("scanned", the native mask, the array's shape).
 """
 
 import functools
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,14 +47,6 @@ _LEAVES = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class Scanned:
-    """Stands in a recipe for a dense array, which is too large to keep a copy of."""
-
-    mask: _native.Mask
-    shape: tuple[int, ...]
-
-
 def build(recipe: Recipe) -> _native.Mask:
     kind, *arguments = recipe
     if kind in _LEAVES:
@@ -83,10 +75,10 @@ def storable(recipe: Recipe) -> Recipe:
     if kind == "at":
         return (kind, storable(arguments[0]), arguments[1])
     if kind == "scanned":
-        mask, shape = arguments[0].mask, arguments[0].shape
+        mask, shape = arguments
         dense = np.empty((mask.extents.batch, mask.extents.heads, *shape[-2:]), np.bool_)
         mask.dense(dense)
-        return ("bits", np.packbits(dense).tobytes(), shape)
+        return ("bits", np.packbits(dense).tobytes(), tuple(shape))
     return recipe
 
 

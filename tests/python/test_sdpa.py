@@ -113,6 +113,43 @@ def test_minus_infinity_is_skipped_and_needs_no_bias():
     assert mask.count(L, S) == (additive == 0).sum()
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("biased_row", [0, 299])
+def test_one_entry_makes_a_bias_and_long_gaps_are_still_skipped(dtype, biased_row):
+    q, k, v = (torch.randn(1, 1, length, 8).to(dtype) for length in (300, 500, 500))
+    keys = torch.arange(500)
+    visible = (torch.rand(300, 500) < 0.5) & ((keys < 70) | (keys > 330))
+    additive = torch.zeros(300, 500, dtype=dtype).where(visible, -torch.inf)
+    additive[biased_row, 499] = 9
+    mask, bias = mask_and_bias(additive)
+    assert bias is additive
+    assert not mask.dense(300, 500)[..., 70:331].any()
+    expected = theirs(q.double(), k.double(), v.double(), additive.double())
+    tolerance = 8 * torch.finfo(dtype).eps
+    assert_close(ours(q, k, v, additive).double(), expected, atol=tolerance, rtol=tolerance)
+
+
+def test_a_nan_under_a_hole_in_a_bias_has_no_effect():
+    q, k, v = torch.randn(3, 1, 1, 100, 8)
+    bias = torch.randn(100, 100)
+    bias[:, 40] = -torch.inf
+    expected = ours(q, k, v, bias)
+    k[:, :, 40] = v[:, :, 40] = torch.nan
+    assert torch.equal(ours(q, k, v, bias), expected)
+
+
+@pytest.mark.parametrize("kind", ["bool", "-inf", "bias"])
+def test_torch_func_grad_takes_a_mask_tensor(kind):
+    def gradients(attend):
+        def loss(q, mask):
+            return attend(q, k, v, mask.clone()).square().sum()
+
+        return torch.func.grad(loss, (0,) if kind == "bool" else (0, 1))(q, mask)
+
+    (q, k, v), mask = inputs(), random_mask(kind, (L, S))
+    assert_close(gradients(ours), gradients(theirs))
+
+
 def test_dropout_keeps_the_mask_and_the_mean():
     q, v = torch.zeros(200, 1, 4, 1), torch.eye(4).expand(200, 1, 4, 4)
     weights = ours(q, q, v, None, 0.5, True)

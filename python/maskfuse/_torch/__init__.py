@@ -20,18 +20,26 @@ from maskfuse._tracing import tracing
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Mask | None, options: Options, with_lse: bool
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Mask | None,
+    options: Options,
+    with_lse: bool,
+    slots: int | None = None,
 ) -> Any:
+    """With `slots`, k and v are a cache's arrays: see `_calls.forward`."""
     if torch._C._is_any_autocast_enabled():
-        q, k, v = autocast(q, k, v)
+        q, k, v = autocast(q, *_first(slots, k, v))
     if options.dropout and options.seed is None:
         options = options._replace(seed=new_seed(q))
     if not (type(q) is type(k) is type(v) is Tensor) or _watched() or q.is_meta or q.is_nested:
         _check_tensors("attention", "q, k and v", q, k, v)
+        k, v = _first(slots, k, v)
         return operators.attention(q, k, v, mask, options)
-    if needs_gradient(q, k, v, options.bias, options.sinks):
+    if slots is None and needs_gradient(q, k, v, options.bias, options.sinks):
         return eager.attention(q, k, v, options.bias, options.sinks, mask, options)
-    return _calls.forward(q, k, v, mask, options, with_lse)
+    return _calls.forward(q, k, v, mask, options, with_lse, slots)
 
 
 def weights(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> Any:
@@ -73,6 +81,10 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
             if x is not None and x.requires_grad:
                 return True
     return False
+
+
+def _first(slots: int | None, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    return (k, v) if slots is None else (k[:, :, :slots], v[:, :, :slots])
 
 
 def _watched() -> bool:

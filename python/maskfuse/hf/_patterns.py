@@ -62,6 +62,12 @@ def intersection(masks: Iterable[mf.Mask | None]) -> mf.Mask | None:
     return functools.reduce(operator.and_, hiding) if hiding else None
 
 
+@functools.lru_cache(maxsize=8)
+def _band(left: int | None, right: int, offset: int) -> mf.Mask:
+    """Remembered, and so are its plans, since every forward pass asks anew."""
+    return (mf.causal() if left is None else mf.window(left, right)).at(offset)
+
+
 def _factory(function: MaskFunction) -> tuple[str, dict[str, Any]]:
     """The name of the Transformers function that made this one, and the arguments that it got."""
     if getattr(function, "__globals__", None) is not vars(masking_utils):
@@ -86,12 +92,12 @@ class _Reader(NamedTuple):
                 return None
             case "causal_mask_function", _:
                 is_decoding_step = self.pattern.offset >= self.pattern.kv_length - 1
-                return None if is_decoding_step else self._placed(mf.causal())
+                return None if is_decoding_step else _band(None, 0, self.pattern.offset)
             case "sliding_window_overlay", {"sliding_window": int(size)} if size > 0:
                 ahead = max(self.pattern.kv_length - self.pattern.offset, 0)
-                return self._placed(mf.window(size - 1, ahead))
+                return _band(size - 1, ahead, self.pattern.offset)
             case "sliding_window_bidirectional_overlay", {"sliding_window": int(size)} if size >= 0:
-                return self._placed(mf.window(size, size))
+                return _band(size, size, self.pattern.offset)
             case "and_masks", {"mask_functions": functions}:
                 return intersection(map(self._within_documents(functions).read, functions))
             case "or_masks", {"mask_functions": functions} if functions:

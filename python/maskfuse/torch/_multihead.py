@@ -1,5 +1,6 @@
 """`torch.nn.MultiheadAttention` on maskfuse's attention."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -38,11 +39,16 @@ class MultiheadAttention(nn.MultiheadAttention):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        if any(isinstance(x, Tensor) and x.is_nested for x in (query, key, value)):
+        if not (
+            isinstance(query, Tensor) and isinstance(key, Tensor) and isinstance(value, Tensor)
+        ):
+            got = ", ".join(type(x).__name__ for x in (query, key, value))
+            raise TypeError(f"MultiheadAttention: query, key and value must be tensors; got {got}")
+        if query.is_nested or key.is_nested or value.is_nested:
             is_plain = query is key is value and key_padding_mask is attn_mask is None
             return self._nested(query, is_plain, need_weights, average_attn_weights, is_causal)
-        self._check_inputs(query, key, value)
-        q, k, v = (self._split_heads(x) for x in self._project(query, key, value))
+        self._check_shapes(query.shape, key.shape, value.shape)
+        q, k, v = map(self._heads_first, self._project(query, key, value))
 
         scores = q.shape[0], self.num_heads, q.shape[2], k.shape[2]
         k, v = self._with_extra_tokens(k, self.bias_k), self._with_extra_tokens(v, self.bias_v)
@@ -66,43 +72,43 @@ class MultiheadAttention(nn.MultiheadAttention):
         weights = weights.mean(1) if average_attn_weights else weights
         return out, weights if query.ndim == 3 else weights[0]
 
-    def _check_inputs(self, query: Tensor, key: Tensor, value: Tensor) -> None:
-        inputs = (query, key, value)
-        if not all(isinstance(x, Tensor) for x in inputs):
-            got = ", ".join(type(x).__name__ for x in inputs)
-            raise TypeError(f"MultiheadAttention: query, key and value must be tensors; got {got}")
+    def _check_shapes(self, query: torch.Size, key: torch.Size, value: torch.Size) -> None:
         batch = 0 if self.batch_first else 1
         if not (
-            query.ndim in (2, 3)
-            and query.ndim == key.ndim
-            and key.shape[:-1] == value.shape[:-1]
-            and (query.ndim == 2 or query.shape[batch] == key.shape[batch])
-            and [x.shape[-1] for x in inputs] == [self.embed_dim, self.kdim, self.vdim]
+            len(query) in (2, 3)
+            and len(query) == len(key) == len(value)
+            and (key[0], key[-2]) == (value[0], value[-2])
+            and (len(query) == 2 or query[batch] == key[batch])
+            and (query[-1], key[-1], value[-1]) == (self.embed_dim, self.kdim, self.vdim)
         ):
             ours, theirs = ("N, L", "N, S") if self.batch_first else ("L, N", "S, N")
             raise ValueError(
                 f"MultiheadAttention: query, key and value have shapes "
-                f"{', '.join(str(list(x.shape)) for x in inputs)}; they must be [{ours}, "
+                f"{list(query)}, {list(key)}, {list(value)}; they must be [{ours}, "
                 f"{self.embed_dim}], [{theirs}, {self.kdim}] and [{theirs}, {self.vdim}], with or "
                 "without N"
             )
 
-    def _project(self, query: Tensor, key: Tensor, value: Tensor) -> Any:
+    def _project(self, query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor]:
+        """Each with last axes [H, D]."""
         weight, bias = self.in_proj_weight, self.in_proj_bias
+        heads = self.num_heads, self.head_dim
         if not self._qkv_same_embed_dim:
             weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
         elif query is key and key is value:
-            return functional.linear(query, weight, bias).chunk(3, -1)
+            return torch.unflatten(functional.linear(query, weight, bias), -1, (3, *heads)).unbind(
+                -3
+            )
         else:
             weights = weight.chunk(3)  # type: ignore[assignment]
         biases = (None,) * 3 if bias is None else bias.chunk(3)
         return [
-            functional.linear(x, weights[n], biases[n]) for n, x in enumerate((query, key, value))
+            torch.unflatten(functional.linear(x, weights[n], biases[n]), -1, heads)
+            for n, x in enumerate((query, key, value))
         ]
 
-    def _split_heads(self, x: Tensor) -> Tensor:
+    def _heads_first(self, x: Tensor) -> Tensor:
         """A view [N, H, L, D]. Attention keeps its layout, so joining the heads copies nothing."""
-        x = torch.unflatten(x, -1, (self.num_heads, self.head_dim))
         if x.ndim == 3:
             return x.transpose(0, 1)[None]
         return x.transpose(1, 2) if self.batch_first else x.permute(1, 2, 0, 3)

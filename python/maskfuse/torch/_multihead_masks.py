@@ -37,7 +37,7 @@ def combine_masks(
             if name == "key_padding_mask":
                 axes = given.reshape(batch, 1, 1, keys)
             else:
-                axes = given[None, None] if given.ndim == 2 else given.reshape(scores)
+                axes = given if given.ndim == 2 else given.reshape(scores)
             axes = functional.pad(axes, (0, extra_keys)) if extra_keys else axes
             visible, added = mask_and_bias(~axes if axes.dtype == torch.bool else axes)
             mask = both(mask, visible)
@@ -50,11 +50,13 @@ def combine_masks(
 
 def _check(name: str, mask: Tensor, shapes: Sequence[tuple[int, ...]]) -> None:
     check_type("MultiheadAttention", name, mask)
-    if not any(mask.ndim == len(shape) and mask.shape == shape for shape in shapes):
-        wanted = " or ".join(str(list(shape)) for shape in shapes)
-        raise ValueError(
-            f"MultiheadAttention: {name} has shape {list(mask.shape)}; it must be {wanted}"
-        )
+    for shape in shapes:
+        if mask.ndim == len(shape) and mask.shape == shape:
+            return
+    wanted = " or ".join(str(list(shape)) for shape in shapes)
+    raise ValueError(
+        f"MultiheadAttention: {name} has shape {list(mask.shape)}; it must be {wanted}"
+    )
 
 
 def _widened(mask: Mask, scores: Scores, extra_keys: int) -> Mask:

@@ -7,9 +7,10 @@ from typing import Any, TypeGuard
 import torch
 from torch import Tensor
 
-from maskfuse._attention import attention
+from maskfuse import _torch
 from maskfuse._constructors import causal
 from maskfuse._mask import Mask
+from maskfuse._options import checked_options
 from maskfuse.torch._tensor_masks import both, check_type, mask_and_bias, top_left_causal
 
 _CALL = "scaled_dot_product_attention"
@@ -33,7 +34,8 @@ def scaled_dot_product_attention(
     maskfuse mask, the axis before L is the heads and those before it are the batch, except that the
     first axis of 3-D inputs is the batch unless `enable_gqa` is set.
     """
-    if not _fits_as_given(query, key, value, enable_gqa):
+    scores = _scores_if_fitting(query, key, value, enable_gqa)
+    if scores is None:
         return _broadcast(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     mask, bias = None, None
     if attn_mask is None or isinstance(attn_mask, Mask):
@@ -41,25 +43,31 @@ def scaled_dot_product_attention(
     elif _is_causal_bias(attn_mask):
         mask = causal() if attn_mask.variant.name == "LOWER_RIGHT" else top_left_causal()
     else:
-        _check_mask(attn_mask, (*query.shape[:3], key.shape[2]))
-        mask, bias = mask_and_bias(_with_rank(attn_mask, 4))
+        _check_mask(attn_mask, scores)
+        mask, bias = mask_and_bias(attn_mask if attn_mask.ndim == 2 else _with_rank(attn_mask, 4))
     if is_causal:
         mask = both(mask, top_left_causal())
-    return attention(query, key, value, mask, scale=scale, bias=bias, dropout=dropout_p)  # type: ignore[no-any-return]
+    options = checked_options(_CALL, query, scale, bias, None, None, None, dropout_p, None)
+    out: Tensor = _torch.attention(query, key, value, mask, options, False)[0]
+    return out
 
 
-def _fits_as_given(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> bool:
+def _scores_if_fitting(
+    query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool
+) -> Sequence[int] | None:
+    """[B, H, Lq, Lk], if maskfuse takes the tensors as they are."""
     for name, x in (("query", query), ("key", key), ("value", value)):
         if not isinstance(x, Tensor) or x.is_nested:
             got = "nested; pad it, and pass padding(lengths)" if isinstance(x, Tensor) else type(x)
             raise TypeError(f"{_CALL}: {name} must be an ordinary tensor, but is {got}")
     q, k, v = query.shape, key.shape, value.shape
-    return (
+    fits = (
         len(q) == len(k) == len(v) == 4
         and q[0] == k[0] == v[0]
         and k[1] == v[1]
         and (enable_gqa or q[1] == k[1])
     )
+    return (q[0], q[1], q[2], k[2]) if fits else None
 
 
 def _broadcast(
@@ -122,10 +130,13 @@ def _is_causal_bias(mask: Any) -> TypeGuard[Any]:
 
 def _check_mask(mask: Tensor, scores: Sequence[int]) -> None:
     check_type(_CALL, "attn_mask", mask)
-    sizes = zip(reversed(mask.shape), reversed(scores), strict=False)
-    if mask.ndim > len(scores) or any(got != 1 and got != size for got, size in sizes):
+    shape = mask.shape
+    fits = len(shape) <= len(scores)
+    for axis in range(-len(shape), 0):
+        fits = fits and (shape[axis] == 1 or shape[axis] == scores[axis])
+    if not fits:
         raise ValueError(
-            f"{_CALL}: attn_mask has shape {list(mask.shape)}; it must broadcast to {list(scores)}"
+            f"{_CALL}: attn_mask has shape {list(shape)}; it must broadcast to {list(scores)}"
         )
 
 

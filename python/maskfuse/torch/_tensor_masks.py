@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from maskfuse import _native
+from maskfuse._arrays import is_plain_on_host
 from maskfuse._constructors import causal, from_dense
-from maskfuse._mask import Mask
+from maskfuse._mask import Mask, of_array
 from maskfuse._torch import needs_gradient
 from maskfuse._tracing import tracing
 
@@ -29,7 +31,7 @@ def check_type(call: str, name: str, mask: object) -> None:
 
 
 def mask_and_bias(tensor: Tensor) -> tuple[Mask, Tensor | None]:
-    """For a 4-D tensor that is True where visible, or is added to the scores.
+    """For a 2-D or 4-D tensor that is True where visible, or is added to the scores.
 
     Only −inf hides. A finite fill stays a bias, since PyTorch attends to a row that is full of it.
     """
@@ -37,6 +39,9 @@ def mask_and_bias(tensor: Tensor) -> tuple[Mask, Tensor | None]:
         return from_dense(tensor), None
     if tracing():  # Whether it holds more than 0 and −inf is not known yet.
         return from_dense(tensor != -torch.inf), tensor
+    if is_plain_on_host(tensor):
+        native, adds = _native.from_bias(tensor)
+        return of_array(native, tensor), tensor if adds or needs_gradient(tensor) else None
     distinct = tensor.detach()
     if 0 in distinct.stride():
         distinct = distinct[tuple(slice(None if step else 1) for step in distinct.stride())]

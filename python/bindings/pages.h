@@ -1,3 +1,4 @@
+// Advice to the system on the pages of results.
 #pragma once
 
 #include <sys/mman.h>
@@ -22,6 +23,12 @@ inline View with_huge_pages(const View& result) {
     madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
   return result;
+}
+
+/// Lets the system take back the pages of these bytes if it runs short before they are next
+/// written. Gives whether it agreed.
+inline bool offer_pages(const View& bytes) {
+  return madvise(bytes.data, bytes.shape[0], MADV_FREE) == 0;
 }
 
 }  // namespace maskfuse::python
