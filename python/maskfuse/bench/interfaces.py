@@ -77,7 +77,7 @@ def _mha(problem: Problem) -> Match:
     sizes = (w.heads * w.head_size, w.heads)
     theirs = torch.nn.MultiheadAttention(*sizes, batch_first=True)
     ours = importlib.import_module("maskfuse.torch").MultiheadAttention(*sizes, batch_first=True)
-    ours.load_state_dict(theirs.state_dict())
+    ours.load_state_dict(theirs.to(problem.q.dtype).state_dict(), assign=True)
     keywords = {"need_weights": False, "is_causal": w.mask == "causal"}
     if "padding" in w.mask:
         keywords["key_padding_mask"] = ~_real_tokens(problem)
@@ -110,11 +110,12 @@ def _transformers(problem: Problem) -> Match:
         use_cache=False,
     )
     automatic: Any = transformers.AutoModel
-    original = automatic.from_config(config)
+    original = automatic.from_config(config).to(problem.q.dtype)
     keep = _real_tokens(problem) if "padding" in w.mask else None
 
     def call(back_end: str) -> Call:
-        model = copy.deepcopy(original)
+        # The very same weights, since where a copy lands in memory moves its time by some percent.
+        model = copy.deepcopy(original, {id(weight): weight for weight in original.parameters()})
         model.set_attn_implementation(back_end)
         return _module_step(problem, model, lambda x: model(None, keep, inputs_embeds=x)[0])
 
