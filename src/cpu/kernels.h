@@ -39,6 +39,7 @@ struct Product {
   int depth;  ///< In words.
   bool add = false;
   const float* rescale = nullptr;  ///< If set, each column of C is multiplied by this first.
+  float* peaks = nullptr;          ///< If set, each is raised to the largest of its column of C.
   bool paired = false;             ///< Words of A and B hold two bfloat16 along the depth.
   Guard guard = Guard::kNone;
 };
@@ -55,8 +56,9 @@ struct Patch {
   Range keys;
   int first_lane;  ///< With `end_lane`, whole vectors in the key-major layout.
   int end_lane;
-  Word lanes;           ///< As in Tile.
-  const Word* columns;  ///< As in TileList.
+  Word lanes;                    ///< As in Tile.
+  const Word* columns;           ///< As in TileList.
+  const float* peaks = nullptr;  ///< Each lane's largest score, if it is known already.
 };
 
 template <class T>

@@ -60,9 +60,17 @@ void Scorer::start(const Visit& visit) {
 Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope) {
   const Range lanes = layout_ == Layout::kKeyMajor ? lane_range(tile.lanes, kernels_.width)
                                                    : Range{0, block_.lanes()};
-  const Patch patch = {layout_, tile, lanes.begin, lanes.end, tile.lanes, tiles_->columns(tile)};
+  Patch patch = {layout_, tile, lanes.begin, lanes.end, tile.lanes, tiles_->columns(tile)};
+  const Word must_be_right =
+      range_word(lanes.begin, lanes.end, 0) & (hide_idle_lanes ? ~Word{0} : tiles_->lanes());
+  const bool hides = patch.columns != nullptr || tile.lanes != must_be_right;
   if (layout_ == Layout::kKeyMajor) {
-    multiply_by_lanes(patch, key_rows(problem_.k, tile), queries_, scores_);
+    float* peaks = nullptr;
+    if (!hides && !adjusts_ && !hide_idle_lanes) {
+      peaks_.fill(kHiddenScore);
+      patch.peaks = peaks = peaks_.data();
+    }
+    multiply_by_lanes(patch, key_rows(problem_.k, tile), queries_, scores_, peaks);
   } else {
     kernels_.stream_keys(queries_, block_.lanes(), streamable(problem_.k, tile, staging_), scores_);
   }
@@ -76,9 +84,7 @@ Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope
                      .softcap_slope = softcap_slope},
                     scores_);
   }
-  const Word must_be_right =
-      range_word(lanes.begin, lanes.end, 0) & (hide_idle_lanes ? ~Word{0} : tiles_->lanes());
-  if (patch.columns != nullptr || tile.lanes != must_be_right) kernels_.hide(patch, scores_);
+  if (hides) kernels_.hide(patch, scores_);
   return patch;
 }
 
@@ -92,21 +98,23 @@ ConstRows Scorer::streamable(const ConstView& array, Range keys, Matrix scratch)
 }
 
 void Scorer::multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
-                               Matrix result) {
+                               Matrix result, float* peaks) {
   const ConstMatrix words = operands_.by_channel(rows, staging_);
   const int depth = operands_.words(rows.channels);
   // A sum's error grows with its length, and exp turns that into the weight's relative error.
   const int part = ceil_div(depth, ceil_div(depth, kLongestSum));
   for (int first = 0; first < depth; first += part) {
-    kernels_.multiply({.a = words.from(0, first),
-                       .b = columns.from(first, patch.first_lane),
-                       .c = result.from(0, patch.first_lane),
-                       .rows = rows.count,
-                       .columns = patch.end_lane - patch.first_lane,
-                       .depth = std::min(part, depth - first),
-                       .add = first > 0,
-                       .paired = operands_.paired()},
-                      prefetcher_);
+    kernels_.multiply(
+        {.a = words.from(0, first),
+         .b = columns.from(first, patch.first_lane),
+         .c = result.from(0, patch.first_lane),
+         .rows = rows.count,
+         .columns = patch.end_lane - patch.first_lane,
+         .depth = std::min(part, depth - first),
+         .add = first > 0,
+         .peaks = peaks != nullptr && first + part >= depth ? peaks + patch.first_lane : nullptr,
+         .paired = operands_.paired()},
+        prefetcher_);
   }
 }
 

@@ -52,7 +52,7 @@ class Scorer {
 
   /// result[key][lane] = rows[key] · columns[·][lane], over the patch.
   void multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
-                         Matrix result);
+                         Matrix result, float* peaks = nullptr);
 
   /// A tile's rows of K or V, to be summed over keys.
   struct KeyOperand {
@@ -86,6 +86,7 @@ class Scorer {
   Scratch staging_;
   Scratch scores_;
   Scratch bias_;
+  PerLane<float> peaks_;
   PerLane<float> alibi_slopes_ = {};
   PerLane<int32_t> positions_ = {};
   PerLane<uint32_t> streams_ = {};

@@ -9,7 +9,7 @@
 
 namespace maskfuse::cpu {
 
-inline constexpr int kTileKeys = 64;
+inline constexpr int kTileKeys = 96;
 
 /// A few queries take longer tiles, since memory idles between one tile and the next.
 inline constexpr int kStreamedTileKeys = 512;

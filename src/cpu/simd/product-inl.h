@@ -106,14 +106,22 @@ HWY_INLINE void multiply_tile(const Product& product, int row, int column, Prefe
   }
 
   const Matrix c = product.c.from(row, column);
-  if (!product.add) return store_tile<kRows, kVectors>(sums, c);
-  unrolled<kVectors>([&](int v) HWY_ATTR {
-    const Vector keep =
-        product.rescale == nullptr ? splat(1) : load(product.rescale + column + v * kWidth);
-    unrolled<kRows>([&](int r) HWY_ATTR {
-      float* to = c[r] + v * kWidth;
-      store(hn::MulAdd(load(to), keep, sums[r][v]), to);
+  if (product.add) {
+    unrolled<kVectors>([&](int v) HWY_ATTR {
+      const Vector keep =
+          product.rescale == nullptr ? splat(1) : load(product.rescale + column + v * kWidth);
+      unrolled<kRows>([&](int r) HWY_ATTR {
+        sums[r][v] = hn::MulAdd(load(c[r] + v * kWidth), keep, sums[r][v]);
+      });
     });
+  }
+  store_tile<kRows, kVectors>(sums, c);
+  if (product.peaks == nullptr) return;
+  unrolled<kVectors>([&](int v) HWY_ATTR {
+    float* const to = product.peaks + column + v * kWidth;
+    Vector peak = load(to);
+    unrolled<kRows>([&](int r) HWY_ATTR { peak = hn::Max(sums[r][v], peak); });
+    store(peak, to);
   });
 }
 

@@ -62,13 +62,11 @@ template <bool kMarks>
 HWY_INLINE void update_key_major(const Patch patch, Softmax& softmax, const Matrix scores) {
   const Factor factor(softmax.unit * kLog2E);
   const int keys = patch.keys.size();
-  // In two loops, so that no vector waits for its own peak.
-  PerLane<float> peaks;
-  for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth)
-    store(largest(scores.data + lane, keys, scores.stride, load(&softmax.peak[lane])),
-          &peaks[lane]);
   for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth) {
-    const Vector peak = load(&peaks[lane]);
+    const Vector before = load(&softmax.peak[lane]);
+    const Vector peak = patch.peaks != nullptr
+                            ? hn::Max(load(patch.peaks + lane), before)
+                            : largest(scores.data + lane, keys, scores.stride, before);
     advance(softmax, lane, peak,
             exponentiate<kMarks>(scores.data + lane, keys, scores.stride, peak, factor), factor);
   }
