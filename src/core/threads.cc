@@ -48,16 +48,19 @@ void InterruptPoll::operator()() {
   if (const auto check = interrupt_check.load()) check();
 }
 
-Sharing::Sharing(int64_t count, double cost, int most_threads) : count(count) {
+Sharing::Sharing(int64_t count, double cost, int most_threads, double mean_cost) : count(count) {
   constexpr double kWorthAThread = 4e5;
-  // A batch should outlast taking it, and be small enough for uneven samples to even out.
-  constexpr double kLeastBatchCost = 1e6;
-  constexpr double kMostBatchCost = 6.4e7;
   const bool is_small = count < 2 || cost * static_cast<double>(count) < kWorthAThread;
   threads = is_small || forked ? 1 : std::min(most_threads, kMaxThreads);
   const auto share = static_cast<double>(std::max<int64_t>(ceil_div<int64_t>(count, threads), 1));
+
+  // A batch should outlast taking it, and neighbours share their inputs. But it must be a small
+  // part of a thread's work, for uneven samples to even out, and end soon enough to let an
+  // interrupt in.
+  constexpr double kLeastBatchCost = 1e6;
+  const double most_batch_cost = std::clamp(share * mean_cost / 8, 6.4e7, 1e9);
   least_batch = static_cast<int64_t>(std::clamp(kLeastBatchCost / cost, 1.0, share));
-  most_batch = static_cast<int64_t>(std::clamp(kMostBatchCost / cost, 1.0, share));
+  most_batch = static_cast<int64_t>(std::clamp(most_batch_cost / cost, 1.0, share));
 }
 
 Tasks::Tasks(std::atomic<int64_t>& cursor, const Sharing& sharing, int rank, int team)

@@ -31,8 +31,8 @@ class InterruptPoll {
 
 /// Tasks 0 … count − 1, and how they are handed out.
 struct Sharing {
-  /// `cost` is roughly the multiply-adds of the largest task.
-  Sharing(int64_t count, double cost, int most_threads);
+  /// `cost` is roughly the multiply-adds of the largest task, and `mean_cost` of an average one.
+  Sharing(int64_t count, double cost, int most_threads, double mean_cost = 0);
 
   int64_t count;
   int threads;  ///< 1, if the work would be done before another thread had woken up.

@@ -29,11 +29,11 @@ void Attender::attend(const Visit& visit, Partial& result) {
   }
 
   // Hidden values are nearly always finite, and if one is not, it shows in the sums.
-  sum_values_by_key(list, false, result);
+  sum_values_by_key(visit, false, result);
   const Range lanes = lane_range(list.lanes(), 1);
   if (std::ranges::any_of(tiles, [this](const Tile& tile) { return scorer_.may_hide(tile); }) &&
       !kernels_.all_finite(result.sums.from(lanes.begin), lanes.size(), result.channels, false)) {
-    sum_values_by_key(list, true, result);
+    sum_values_by_key(visit, true, result);
   }
 }
 
@@ -44,16 +44,18 @@ void Attender::start_softmax(Softmax& softmax) const {
 }
 
 /// sums[channel][lane] = Σ values[key][channel] · weights[key][lane], and then the transpose.
-void Attender::sum_values_by_key(const TileList& list, bool guarded, Partial& result) {
+void Attender::sum_values_by_key(const Visit& visit, bool guarded, Partial& result) {
+  const TileList& list = *visit.tiles;
   const std::span<const Tile> tiles = list.tiles();
   const Matrix weights = scorer_.scores();
   start_softmax(result.softmax);
   if (!list.first_has_all_vectors(kernels_.width))
     std::fill(sums_[0], sums_[problem_.value_size], 0.0F);
   for (size_t t = 0; t < tiles.size(); ++t) {
-    if (t + 1 < tiles.size()) scorer_.prefetch(tiles[t + 1]);
+    if (t + 1 < tiles.size()) scorer_.prefetch(visit.block, tiles[t + 1]);
     const Patch patch = scorer_.score(tiles[t]);
-    const Scorer::KeyOperand values = scorer_.key_operand(problem_.v, tiles[t], guarded);
+    const Scorer::KeyOperand values =
+        scorer_.key_operand(scorer_.values(tiles[t]), tiles[t], guarded);
     kernels_.update_softmax(patch, result.softmax, values.needs_guard, weights);
     scorer_.drop(patch, weights);
     scorer_.sum_over_keys(patch, values, weights, sums_, t > 0, result.softmax.rescale.data());
@@ -66,7 +68,7 @@ void Attender::sum_values_by_key(const TileList& list, bool guarded, Partial& re
 /// sums[lane][channel] += Σ weights[lane][key] · values[key][channel]
 void Attender::add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result,
                                   bool is_first) {
-  const ConstRows rows = scorer_.streamable(problem_.v, tile, values_);
+  const ConstRows rows = scorer_.streamable(scorer_.values(tile), values_);
   const int lanes = patch.end_lane;
   const Matrix sums = is_first ? result.sums : sums_;
   const bool may_hide = scorer_.may_hide(tile);

@@ -15,7 +15,7 @@ class Attender {
 
  private:
   void start_softmax(Softmax& softmax) const;
-  void sum_values_by_key(const TileList& list, bool guarded, Partial& result);
+  void sum_values_by_key(const Visit& visit, bool guarded, Partial& result);
   void add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result, bool is_first);
 
   const Problem& problem_;

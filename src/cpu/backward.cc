@@ -48,7 +48,7 @@ class Backward {
         } else if (tasks.holds_next()) {
           ahead = tiler.visit(partition_[list[*index + 1].first_block], list[*index + 1].keys);
         }
-        prefetch(visit, ahead, at + 1 == end, differentiator.prefetcher());
+        prefetch(visit, ahead, at + 1 == end, differentiator.scorer());
         differentiator.run(visit, wanted);
       }
       const Block first = partition_[task.first_block];
@@ -58,7 +58,8 @@ class Backward {
 
   /// This block's results and the next one's first inputs, the most urgent last.
   void prefetch(const Visit& visit, const std::optional<Visit>& ahead, bool ends_head,
-                Prefetcher& prefetcher) const {
+                Scorer& scorer) const {
+    Prefetcher& prefetcher = scorer.prefetcher();
     prefetcher.clear();
     if (ends_head) {
       const int64_t keys = std::min<int64_t>(problem_.keys, 2 * kTileKeys);
@@ -66,10 +67,7 @@ class Backward {
         prefetcher.push(rows_of(*array, visit.block.sample, visit.block.kv_head, 0, keys));
       }
     }
-    if (ahead) {
-      ahead->prefetch(prefetcher, {&upstream_.out, &upstream_.d_out, &problem_.q},
-                      {&problem_.v, &problem_.k});
-    }
+    if (ahead) scorer.prefetch(*ahead, {&upstream_.out, &upstream_.d_out, &problem_.q});
     prefetcher.push(visit.block.first_rows(gradients_.d_q));
   }
 

@@ -40,7 +40,7 @@ void Differentiator::run(const Visit& visit, const Wanted& wanted) {
   const std::span<const Tile> tiles = list.tiles();
   if (!tiles.empty()) start(visit, wanted);
   for (size_t t = 0; t < tiles.size(); ++t) {
-    if (t + 1 < tiles.size()) scorer_.prefetch(tiles[t + 1]);
+    if (t + 1 < tiles.size()) scorer_.prefetch(block_, tiles[t + 1]);
     const Patch patch = differentiate(tiles[t], wanted);
     if (KeySums* sums = wanted.key_sums) {
       const bool add = sums->open(patch.keys);
@@ -50,7 +50,7 @@ void Differentiator::run(const Visit& visit, const Wanted& wanted) {
       add_to_keys(patch, d_scores_, queries_, problem_.head_size, sums->d_k(patch.keys.begin), add);
     }
     if (wanted.d_q) {
-      scorer_.sum_over_keys(patch, scorer_.key_operand(problem_.k, tiles[t]), d_scores_,
+      scorer_.sum_over_keys(patch, scorer_.key_operand(scorer_.keys(tiles[t]), tiles[t]), d_scores_,
                             d_queries_by_channel_, t > 0);
     }
     if (wanted.d_bias) add_to_bias(patch);
@@ -111,8 +111,7 @@ Patch Differentiator::differentiate(const Tile& tile, const Wanted& wanted) {
         sighted_ |= Word{scorer_.scores()[key][lane] != kHiddenScore} << lane;
     }
   }
-  scorer_.multiply_by_lanes(patch, scorer_.key_rows(problem_.v, tile), d_outs_by_channel_,
-                            d_scores_);
+  scorer_.multiply_by_lanes(patch, scorer_.values(tile), d_outs_by_channel_, d_scores_);
   scorer_.drop(patch, d_scores_);
   kernels_.differentiate_softmax(patch, softmax_,
                                  wanted.d_bias ? 1.0F : static_cast<float>(problem_.scale), slope,
@@ -137,7 +136,7 @@ void Differentiator::add_to_keys(const Patch& patch, Matrix factors, const LaneO
                      .add = add,
                      .paired = operands.paired(),
                      .guard = operand.finite ? Guard::kNone : Guard::kMarksInA},
-                    prefetcher());
+                    scorer_.prefetcher());
 }
 
 void Differentiator::add_to_bias(const Patch& patch) {

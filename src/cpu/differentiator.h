@@ -21,7 +21,7 @@ class Differentiator {
   Differentiator(const Problem& problem, const Kernels& kernels, const Upstream& upstream,
                  const Gradients& gradients);
 
-  Prefetcher& prefetcher() { return scorer_.prefetcher(); }
+  Scorer& scorer() { return scorer_; }
   void run(const Visit& visit, const Wanted& wanted);
 
  private:

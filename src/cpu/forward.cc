@@ -13,9 +13,9 @@ namespace {
 /// The cuts depend on one sample's shape alone.
 int64_t segment_keys(const Problem& problem, const Partition& partition) {
   constexpr int64_t kWantedTasks = 32;
-  constexpr int64_t kLeastKeys = 1024;
+  const int64_t least_keys = problem.head_size + problem.value_size > 128 ? 512 : 1024;
   const int64_t segments =
-      std::min(ceil_div(kWantedTasks, partition.per_sample()), problem.keys / kLeastKeys);
+      std::min(ceil_div(kWantedTasks, partition.per_sample()), problem.keys / least_keys);
   return segments > 1 ? round_up<int64_t>(ceil_div(problem.keys, segments), kTileKeys)
                       : std::max<int64_t>(problem.keys, 1);
 }
@@ -46,7 +46,8 @@ class Forward {
       unfinished_ = std::vector<std::atomic<int64_t>>(blocks_);
       for (auto& segments : unfinished_) segments = segments_;
     }
-    share_tasks({count, cost, problem_.threads}, [this](Tasks& tasks) { work(tasks); });
+    const double mean_cost = partition_.cost(problem_.plan->mean_row() / segments_);
+    share_tasks({count, cost, problem_.threads, mean_cost}, [this](Tasks& tasks) { work(tasks); });
   }
 
  private:
@@ -70,7 +71,7 @@ class Forward {
       if (layout_ == Layout::kKeyMajor) {
         Prefetcher& prefetcher = attender.scorer().prefetcher();
         prefetcher.clear();
-        if (ahead) ahead->prefetch(prefetcher, {&problem_.q}, {&problem_.v, &problem_.k});
+        if (ahead) attender.scorer().prefetch(*ahead, {&problem_.q});
         prefetcher.push(visit.block.first_rows(out_));
       }
       if (segments_ == 1) {

@@ -21,6 +21,8 @@ Scorer::Scorer(const Problem& problem, const Kernels& kernels, Layout layout)
       layout_(layout),
       operands_(kernels, kernels.pairs && problem.q.dtype == DType::kBFloat16 &&
                              layout == Layout::kKeyMajor),
+      keys_(problem, problem.k, kernels, layout == Layout::kKeyMajor && !operands_.paired()),
+      values_(problem, problem.v, kernels, layout == Layout::kKeyMajor && !operands_.paired()),
       adjusts_(needs_adjusting(problem)),
       query_memory_(layout == Layout::kKeyMajor ? Scratch(padded(problem.head_size), kBlockLanes)
                                                 : Scratch(kBlockLanes, problem.head_size)),
@@ -30,6 +32,15 @@ Scorer::Scorer(const Problem& problem, const Kernels& kernels, Layout layout)
       scores_(layout == Layout::kKeyMajor ? Scratch(kTileKeys, kBlockLanes)
                                           : Scratch(kWidestVector, most_keys())),
       bias_(problem.bias ? kTileKeys : 0, kBlockLanes) {}
+
+void Scorer::prefetch(const Visit& visit, std::initializer_list<const ConstView*> by_query) {
+  const Word lanes = visit.tiles->lanes();
+  if (lanes == 0) return;
+  prefetch(visit.block, visit.tiles->tiles().front());
+  Block seeing = visit.block;
+  seeing.queries = std::min(seeing.queries, static_cast<int>(std::bit_width(lanes)));
+  for (const ConstView* array : by_query) prefetcher_.push(seeing.first_rows(*array));
+}
 
 void Scorer::start(const Visit& visit) {
   const Block& block = block_ = visit.block;
@@ -70,9 +81,9 @@ Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope
       peaks_.fill(kHiddenScore);
       patch.peaks = peaks = peaks_.data();
     }
-    multiply_by_lanes(patch, key_rows(problem_.k, tile), queries_, scores_, peaks);
+    multiply_by_lanes(patch, keys(tile), queries_, scores_, peaks);
   } else {
-    kernels_.stream_keys(queries_, block_.lanes(), streamable(problem_.k, tile, staging_), scores_);
+    kernels_.stream_keys(queries_, block_.lanes(), streamable(keys(tile), staging_), scores_);
   }
   if (adjusts_) {
     kernels_.adjust(patch,
@@ -88,13 +99,10 @@ Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope
   return patch;
 }
 
-ConstRows Scorer::streamable(const ConstView& array, Range keys, Matrix scratch) const {
-  ConstRows rows = key_rows(array, keys);
-  if (!rows.has_whole_vectors(kernels_.width)) {
-    kernels_.widen(rows, scratch);
-    rows = rows_of(scratch, rows.count, round_up(rows.channels, kernels_.width));
-  }
-  return rows;
+ConstRows Scorer::streamable(const ConstRows& rows, Matrix scratch) const {
+  if (rows.has_whole_vectors(kernels_.width)) return rows;
+  kernels_.widen(rows, scratch);
+  return rows_of(scratch, rows.count, round_up(rows.channels, kernels_.width));
 }
 
 void Scorer::multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
@@ -118,8 +126,7 @@ void Scorer::multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstM
   }
 }
 
-Scorer::KeyOperand Scorer::key_operand(const ConstView& array, const Tile& tile, bool checked) {
-  const ConstRows rows = key_rows(array, tile);
+Scorer::KeyOperand Scorer::key_operand(const ConstRows& rows, const Tile& tile, bool checked) {
   const ConstMatrix words = operands_.by_row(rows, staging_);
   const int depth = operands_.words(rows.count);
   return {words, rows.channels,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/key_reader.h"
 #include "cpu/operands.h"
 
 namespace maskfuse::cpu {
@@ -23,10 +24,13 @@ class Scorer {
   void start(const Visit& visit);
 
   /// Queues a tile's keys and values.
-  void prefetch(const Tile& tile) {
-    prefetcher_.push(key_rows(problem_.v, tile));
-    prefetcher_.push(key_rows(problem_.k, tile));
+  void prefetch(const Block& block, const Tile& tile) {
+    prefetcher_.push(values_.source(block, tile));
+    prefetcher_.push(keys_.source(block, tile));
   }
+
+  /// Queues what a visit reads first: its first tile, and its rows of some arrays.
+  void prefetch(const Visit& visit, std::initializer_list<const ConstView*> by_query);
 
   /// Fills `scores()` for a tile of that block, with −inf for hidden pairs. Lanes that see nothing
   /// in the whole block may hold anything, unless `hide_idle_lanes` is set.
@@ -43,12 +47,11 @@ class Scorer {
     if (problem_.dropout.active()) kernels_.drop(patch, problem_.dropout, streams_.data(), weights);
   }
 
-  ConstRows key_rows(const ConstView& array, Range keys) const {
-    return rows_of(array, block_.sample, block_.kv_head, keys.begin, keys.size());
-  }
+  ConstRows keys(Range range) { return keys_.read(block_, range); }
+  ConstRows values(Range range) { return values_.read(block_, range); }
 
-  /// The keys' rows, copied to `scratch` if the streaming kernels cannot read them in place.
-  ConstRows streamable(const ConstView& array, Range keys, Matrix scratch) const;
+  /// The rows, copied to `scratch` if the streaming kernels cannot read them in place.
+  ConstRows streamable(const ConstRows& rows, Matrix scratch) const;
 
   /// result[key][lane] = rows[key] · columns[·][lane], over the patch.
   void multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
@@ -61,7 +64,7 @@ class Scorer {
     bool needs_guard;  ///< It holds NaN or infinity, which the tile may hide from some lanes.
   };
   /// Unless it is `checked`, it is taken to be finite.
-  KeyOperand key_operand(const ConstView& array, const Tile& tile, bool checked = true);
+  KeyOperand key_operand(const ConstRows& rows, const Tile& tile, bool checked = true);
 
   /// sums[channel][lane] = Σ operand[key][channel] · weights[key][lane], over the patch. With
   /// `add`, the old sums are kept, each lane's times its `rescale` if there is one. It spoils the
@@ -76,6 +79,8 @@ class Scorer {
   const Kernels& kernels_;
   Layout layout_;
   Operands operands_;
+  KeyReader keys_;
+  KeyReader values_;
   bool adjusts_;
   Prefetcher prefetcher_;
 

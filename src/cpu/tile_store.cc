@@ -37,10 +37,10 @@ std::atomic<const TileList*>& TileStore::slot(const Block& block, Range keys) co
 }
 
 void TileStore::offer(const Block& block, const TileList& list) const {
-  constexpr size_t kMostBytes = 4096;
+  const size_t most_bytes = std::max<size_t>(4096, (size_t{1} << 20) / slots_.size());
   auto& place = slot(block, list.source().keys);
   const TileList* held = place.load(std::memory_order_relaxed);
-  if (held != nullptr || list.bytes() > kMostBytes) return;
+  if (held != nullptr || list.bytes() > most_bytes) return;
   const auto* copy = new TileList(list);
   if (!place.compare_exchange_strong(held, copy, std::memory_order_release)) delete copy;
 }

@@ -32,15 +32,4 @@ void TileList::append(Range keys, Word lanes, const Word* columns, Tiling tiling
   tile.lanes |= lanes;
 }
 
-void Visit::prefetch(Prefetcher& prefetcher, std::initializer_list<const ConstView*> by_query,
-                     std::initializer_list<const ConstView*> by_key) const {
-  if (tiles->lanes() == 0) return;
-  const Tile& first = tiles->tiles().front();
-  for (const ConstView* array : by_key)
-    prefetcher.push(rows_of(*array, block.sample, block.kv_head, first.begin, first.size()));
-  Block seeing = block;
-  seeing.queries = std::min(block.queries, static_cast<int>(std::bit_width(tiles->lanes())));
-  for (const ConstView* array : by_query) prefetcher.push(seeing.first_rows(*array));
-}
-
 }  // namespace maskfuse::cpu

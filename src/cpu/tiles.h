@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "cpu/block.h"
-#include "cpu/prefetcher.h"
 
 namespace maskfuse::cpu {
 
@@ -77,10 +76,6 @@ class TileList {
 struct Visit {
   Block block;
   const TileList* tiles;
-
-  /// Queues what the visit reads first: its rows of some arrays, and its first tile of others.
-  void prefetch(Prefetcher& prefetcher, std::initializer_list<const ConstView*> by_query,
-                std::initializer_list<const ConstView*> by_key) const;
 };
 
 }  // namespace maskfuse::cpu

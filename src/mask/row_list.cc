@@ -67,17 +67,6 @@ void RowList::append(const RowList& other, int64_t shift) {
   open_ = static_cast<uint32_t>(spans_.size());
 }
 
-int64_t RowList::widest_row() const {
-  int64_t widest = 0;
-  for (int64_t row = 0; row < size(); ++row) {
-    if (repeats(row)) continue;
-    int64_t keys = 0;
-    for (const Span& span : (*this)[row]) keys += span.end - span.begin;
-    widest = std::max(widest, keys);
-  }
-  return widest;
-}
-
 void RowList::clear() {
   rows_.clear();
   spans_.clear();

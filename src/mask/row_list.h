@@ -58,9 +58,6 @@ class RowList {
   }
   bool repeats(int64_t row) const { return row > 0 && rows_[row] == rows_[row - 1]; }
 
-  /// The most keys that the spans of one row hold.
-  int64_t widest_row() const;
-
   const std::vector<Row>& rows() const { return rows_; }
   const std::vector<Span>& spans() const { return spans_; }
   int64_t bytes() const {

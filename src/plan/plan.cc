@@ -79,11 +79,23 @@ Plan::Plan(const Rule& rule, const MaskShape& shape)
                  .pool = pool},
                 slab_rows);
       rows_.append(slab_rows);
-      widest_row_ = std::max(widest_row_, slab_rows.widest_row());
+      measure(slab_rows);
       poll();
     }
   }
   pool_ = pool.release();
+}
+
+void Plan::measure(const RowList& rows) {
+  int64_t keys = 0;
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    if (!rows.repeats(row)) {
+      keys = 0;
+      for (const Span& span : rows[row]) keys += span.end - span.begin;
+    }
+    widest_row_ = std::max(widest_row_, keys);
+    spanned_keys_ += keys;
+  }
 }
 
 PlanView Plan::view() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -23,8 +24,9 @@ class Plan {
   /// The shape that was planned: batch and heads are 1 where the mask does not vary along them.
   const MaskShape& shape() const { return shape_; }
 
-  /// The most keys that the spans of one row hold.
+  /// The keys that the spans of a row hold: at most, and on average. They estimate its work.
   int64_t widest_row() const { return widest_row_; }
+  int64_t mean_row() const { return spanned_keys_ / std::max<int64_t>(rows_.size(), 1); }
 
   PlanView view() const;
   std::span<const Row> rows() const { return rows_.rows(); }
@@ -37,10 +39,12 @@ class Plan {
 
  private:
   Plan(const Rule& rule, const MaskShape& shape);
+  void measure(const RowList& rows);
 
   MaskShape shape_;
   int64_t rows_per_head_;
   int64_t widest_row_ = 0;
+  int64_t spanned_keys_ = 0;
   RowList rows_;
   std::vector<Word> pool_;
   std::unique_ptr<Memo> derived_ = std::make_unique<Memo>();

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import maskfuse as mf
 from problems import assert_same_bits, sized_problem
 from random_masks import call
 
@@ -42,6 +43,23 @@ def test_one_head_of_one_sample(q_len, k_len, expression, options, dtype, device
     rng, shape = np.random.default_rng(0), (1, 1, q_len, k_len)
     problem = sized_problem(rng, dtype, shape, head_size=32, expression=expression, options=options)
     assert_same_on((1, 2, 2, 16), problem, device, set_threads)
+
+
+@pytest.mark.parametrize("q_len", [1, 5, 70])
+def test_a_mask_that_served_other_calls_acts_as_a_new_one(q_len):
+    """Its plan keeps tiles, which depend on how the heads are grouped and the keys are cut."""
+
+    def new_mask():
+        keep = np.random.default_rng(0).random((2, 2100)) < 0.5
+        return (mf.padding(keep=keep) & mf.causal()).at(2000)
+
+    used, generator = new_mask(), torch.Generator().manual_seed(0)
+    for heads, kv_heads, size in [(1, 1, 8), (24, 1, 8), (26, 2, 8), (2, 2, 96), (1, 1, 8)]:
+        q = torch.randn(2, heads, q_len, size, generator=generator, requires_grad=True)
+        k = torch.randn(2, kv_heads, 2100, size, generator=generator, requires_grad=True)
+        outs = [mf.attention(q, k, k, mask) for mask in (used, new_mask())]
+        assert torch.equal(*outs)
+        assert all(map(torch.equal, *(torch.autograd.grad(out.sum(), (q, k)) for out in outs)))
 
 
 def test_a_sample_alone_and_in_its_batch(problem, device):

@@ -119,3 +119,20 @@ def test_an_additive_mask_may_mix_its_fills_and_zeros(dtype, transposed):
     array[150, 199] = -1
     with pytest.raises(ValueError, match="holds -1;"):
         mf.from_additive(array)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("mask", [mf.causal(), mf.window(100) | mf.prefix([3])], ids=repr)
+def test_keys_that_many_blocks_read_give_the_same_bits_from_a_copy(mask, dtype):
+    """Strided and 16-bit rows go through a ring, which the window wraps around."""
+
+    def results(*inputs):
+        inputs = [x.detach().requires_grad_() for x in inputs]
+        out, lse = mf.attention(*inputs, mask, return_lse=True)
+        return out.to(dtype), lse, torch.autograd.grad(out.sum(), inputs[2])[0].to(dtype)
+
+    generator = torch.Generator().manual_seed(0)
+    fused = torch.randn(2, 701, 20, 24, generator=generator).to(dtype).transpose(1, 2)
+    qkv = fused.split([16, 2, 2], 1)
+    expected = results(*(x.float().contiguous() for x in qkv))
+    assert all(map(torch.equal, results(*qkv), expected))

@@ -91,19 +91,19 @@ HWY_INLINE void multiply_tile(const Product& product, int row, int column, Prefe
     a += a_step;
     b += product.b.stride;
   };
+
+  // The steps of a narrow tile are quicker than memory, and would wait on a line for each.
+  constexpr int kStepsPerLine = kVectors == 1 ? 2 : 1;
   int steps = product.depth;
-  if (Sweep* ahead = prefetcher.take(steps)) {
+  if (Sweep* ahead = prefetcher.take(steps / kStepsPerLine)) {
     Sweep sweep = *ahead;
-    do {
+    for (; steps >= kStepsPerLine; steps -= kStepsPerLine) {
       sweep.step();
-      step();
-    } while (--steps > 0);
+      unrolled<kStepsPerLine>([&](int) HWY_ATTR { step(); });
+    }
     *ahead = sweep;
-  } else {
-    do {
-      step();
-    } while (--steps > 0);
   }
+  for (; steps > 0; --steps) step();
 
   const Matrix c = product.c.from(row, column);
   if (product.add) {

@@ -81,9 +81,13 @@ HWY_FLATTEN inline void hide(const Patch& given, const Matrix scores) {
     return patch.columns == nullptr ? patch.lanes : patch.columns[key];
   };
   if (patch.layout == Layout::kKeyMajor) {
-    return for_each_vector(patch, [&](int key, int lane) HWY_ATTR {
-      keep_if(lane_mask(seen_by(key) >> lane), scores[key] + lane);
-    });
+    const Word all = range_word(patch.first_lane, patch.end_lane, 0);
+    for (int key = 0; key < patch.keys.size(); ++key) {
+      if (seen_by(key) == all) continue;
+      for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth)
+        keep_if(lane_mask(seen_by(key) >> lane), scores[key] + lane);
+    }
+    return;
   }
   std::array<uint32_t, kStreamedTileKeys> lanes;  // This layout has few lanes.
   for (int key = 0; key < round_up(patch.keys.size(), kWidth); ++key)
