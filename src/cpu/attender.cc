@@ -77,14 +77,18 @@ void Attender::add_values_by_lane(const Tile& tile, const Patch& patch, Partial&
   kernels_.stream_values(scorer_.scores(), lanes, rows, sums);
   // Here the sums are fewer than the values, so it is they that are checked.
   if (may_hide && !kernels_.all_finite(sums, lanes, rows.channels, false)) {
-    kernels_.multiply({.a = scorer_.scores(),
-                       .b = scorer_.operands().floats(rows, values_),
-                       .c = sums,
-                       .rows = lanes,
-                       .columns = rows.channels,
-                       .depth = tile.size(),
-                       .guard = Guard::kMarksInA},
-                      scorer_.prefetcher());
+    const ConstMatrix floats = scorer_.operands().floats(rows, values_);
+    for (int first = 0; first < rows.count; first += band_size(rows)) {
+      kernels_.multiply({.a = scorer_.scores().from(0, first),
+                         .b = floats.from(first),
+                         .c = sums,
+                         .rows = lanes,
+                         .columns = rows.channels,
+                         .depth = std::min(band_size(rows), rows.count - first),
+                         .add = first > 0,
+                         .guard = Guard::kMarksInA},
+                        scorer_.prefetcher());
+    }
   }
   for (int lane = 0; lane < lanes && !is_first; ++lane) {
     kernels_.blend(result.sums[lane], result.softmax.rescale[lane], sums[lane], 1, rows.channels);

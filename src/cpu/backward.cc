@@ -68,7 +68,7 @@ class Backward {
       }
     }
     if (ahead) scorer.prefetch(*ahead, {&upstream_.out, &upstream_.d_out, &problem_.q});
-    prefetcher.push(visit.block.first_rows(gradients_.d_q));
+    prefetcher.push(gradients_.d_q, visit.block);
   }
 
   void sum_sinks() const {

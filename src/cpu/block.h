@@ -34,11 +34,6 @@ struct Block {
 
   int lanes() const { return heads * queries; }
 
-  /// The rows of the first head in an array with a row for each query.
-  ConstRows first_rows(const ConstView& array) const {
-    return rows_of(array, sample, first_head, first_query, queries);
-  }
-
   /// Calls visit(head, its first lane) for each head.
   template <class Visit>
   void for_each_head(const Visit& visit) const {

@@ -13,11 +13,24 @@ namespace {
 /// The cuts depend on one sample's shape alone.
 int64_t segment_keys(const Problem& problem, const Partition& partition) {
   constexpr int64_t kWantedTasks = 32;
-  const int64_t least_keys = problem.head_size + problem.value_size > 128 ? 512 : 1024;
-  const int64_t segments =
-      std::min(ceil_div(kWantedTasks, partition.per_sample()), problem.keys / least_keys);
-  return segments > 1 ? round_up<int64_t>(ceil_div(problem.keys, segments), kTileKeys)
-                      : std::max<int64_t>(problem.keys, 1);
+  constexpr int64_t kLeastKeys = 512;
+  const int64_t wanted = ceil_div(kWantedTasks, partition.per_sample());
+  const int64_t least = problem.head_size + problem.value_size > 128 ? kLeastKeys : 2 * kLeastKeys;
+  int64_t segments = std::min(wanted, problem.keys / least);
+  if (segments < 2 && partition.per_sample() == 1 && problem.keys >= kLeastKeys) segments = 2;
+  if (segments < 2) return std::max<int64_t>(problem.keys, 1);
+  return round_up<int64_t>(ceil_div(problem.keys, segments), kWordBits);
+}
+
+/// With few lanes, too much of each vector would idle in the key-major layout.
+Layout layout_for(const Problem& problem, const Kernels& kernels, int lanes) {
+  const int most = kernels.pairs_up(problem.q.dtype) ? kernels.width / 2 : 3 * kernels.width / 4;
+  return lanes <= most ? Layout::kLaneMajor : Layout::kKeyMajor;
+}
+
+Tiling tiling_for(Layout layout, const Kernels& kernels) {
+  return layout == Layout::kKeyMajor ? Tiling{kernels.width}
+                                     : Tiling{kBlockLanes, kStreamedTileKeys};
 }
 
 class Forward {
@@ -27,16 +40,11 @@ class Forward {
         out_(out),
         lse_(lse),
         partition_(problem),
-        // With so few lanes, most of each vector would idle in the key-major layout.
-        layout_(4 * partition_.most_lanes() <= 3 * kernels_.width ? Layout::kLaneMajor
-                                                                  : Layout::kKeyMajor),
+        layout_(layout_for(problem, kernels_, partition_.most_lanes())),
         blocks_(problem.batch * partition_.per_sample()),
         segment_keys_(segment_keys(problem, partition_)),
         segments_(std::max<int64_t>(ceil_div(problem.keys, segment_keys_), 1)),
-        store_(TileStore::of(problem,
-                             layout_ == Layout::kKeyMajor ? Tiling{kernels_.width}
-                                                          : Tiling{kBlockLanes, kStreamedTileKeys},
-                             segment_keys_)) {}
+        store_(TileStore::of(problem, tiling_for(layout_, kernels_), segment_keys_)) {}
 
   void run() {
     const double cost = partition_.cost(std::min(segment_keys_, problem_.plan->widest_row()));
@@ -72,7 +80,7 @@ class Forward {
         Prefetcher& prefetcher = attender.scorer().prefetcher();
         prefetcher.clear();
         if (ahead) attender.scorer().prefetch(*ahead, {&problem_.q});
-        prefetcher.push(visit.block.first_rows(out_));
+        prefetcher.push(out_, visit.block);
       }
       if (segments_ == 1) {
         attender.attend(visit, partial);

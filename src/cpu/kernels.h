@@ -2,6 +2,7 @@
 // The rest of the back end is plain C++ that calls them a tile at a time.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -89,9 +90,18 @@ struct SoftmaxGradient {
   PerLane<float> baseline;  ///< d_out · out − d_lse
 };
 
+/// The keys whose values are summed at a time. They stay in cache for all their channels, and a
+/// longer sum would lose accuracy.
+inline int band_size(const ConstRows& values) {
+  constexpr int kBandBytes = 8192;
+  return std::clamp(kBandBytes / static_cast<int>(values.channels * size_of(values.dtype)), 16, 64);
+}
+
 struct Kernels {
   int width;   ///< Floats in a vector.
   bool pairs;  ///< Whether products can be `paired`. If not, the `pair_` members are null.
+
+  bool pairs_up(DType dtype) const { return pairs && dtype == DType::kBFloat16; }
 
   // Moving data. Rows are written in whole vectors, padded with zeros, except in a caller's array.
   void (*widen)(const ConstRows& from, Matrix to);
@@ -109,7 +119,7 @@ struct Kernels {
   void (*multiply)(const Product& product, Prefetcher& prefetcher);
   /// For a few queries, and rows with whole vectors: scores[lane][key] = queries[lane] · keys[key].
   void (*stream_keys)(ConstMatrix queries, int lanes, const ConstRows& keys, Matrix scores);
-  /// Likewise, sums[lane] = Σ weights[lane][key] · values[key].
+  /// Likewise, sums[lane] = Σ weights[lane][key] · values[key], a band at a time.
   void (*stream_values)(ConstMatrix weights, int lanes, const ConstRows& values, Matrix sums);
   /// dots[r] = left[r] · right[r]
   void (*dot_rows)(ConstMatrix left, ConstMatrix right, int rows, int columns, float* dots);

@@ -16,7 +16,8 @@ void read_part(const Kernels& simd, const ConstView& out, const ConstView& lse, 
     part.softmax.peak[lane] = *static_cast<const float*>(lse.at(block.sample, head, query));
     part.lanes |= Word{part.softmax.peak[lane] != kHiddenScore} << lane;
   });
-  simd.widen(block.first_rows(out), part.sums);
+  simd.widen(rows_of(out, block.sample, block.first_head, block.first_query, block.queries),
+             part.sums);
 }
 
 }  // namespace

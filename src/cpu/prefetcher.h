@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "cpu/block.h"
 #include "cpu/sweep.h"
 
 namespace maskfuse::cpu {
@@ -16,6 +17,12 @@ class Prefetcher {
     top_ = (top_ + 1) % kCapacity;
     size_ += size_ < kCapacity ? 1 : 0;
     sweeps_[top_] = Sweep(rows);
+  }
+
+  /// A block's rows of an array with a row for each query, or those of its first few heads.
+  void push(const ConstView& array, const Block& block) {
+    for (int h = std::min(block.heads, kMostHeads); h-- > 0;)
+      push(rows_of(array, block.sample, block.first_head + h, block.first_query, block.queries));
   }
 
   void clear() { size_ = 0; }
@@ -34,6 +41,7 @@ class Prefetcher {
 
  private:
   static constexpr unsigned kCapacity = 16;
+  static constexpr int kMostHeads = 4;
 
   std::array<Sweep, kCapacity> sweeps_;
   unsigned top_ = 0;

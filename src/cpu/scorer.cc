@@ -19,8 +19,7 @@ Scorer::Scorer(const Problem& problem, const Kernels& kernels, Layout layout)
     : problem_(problem),
       kernels_(kernels),
       layout_(layout),
-      operands_(kernels, kernels.pairs && problem.q.dtype == DType::kBFloat16 &&
-                             layout == Layout::kKeyMajor),
+      operands_(kernels, kernels.pairs_up(problem.q.dtype) && layout == Layout::kKeyMajor),
       keys_(problem, problem.k, kernels, layout == Layout::kKeyMajor && !operands_.paired()),
       values_(problem, problem.v, kernels, layout == Layout::kKeyMajor && !operands_.paired()),
       adjusts_(needs_adjusting(problem)),
@@ -39,7 +38,7 @@ void Scorer::prefetch(const Visit& visit, std::initializer_list<const ConstView*
   prefetch(visit.block, visit.tiles->tiles().front());
   Block seeing = visit.block;
   seeing.queries = std::min(seeing.queries, static_cast<int>(std::bit_width(lanes)));
-  for (const ConstView* array : by_query) prefetcher_.push(seeing.first_rows(*array));
+  for (const ConstView* array : by_query) prefetcher_.push(*array, seeing);
 }
 
 void Scorer::start(const Visit& visit) {

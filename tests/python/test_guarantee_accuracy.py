@@ -74,6 +74,16 @@ def test_large_scores_from_long_dot_products(size, device):
     Judge(problem, device).check(problem.run(device))
 
 
+@pytest.mark.parametrize("size", [16, 64, 512])
+@pytest.mark.parametrize("shape", [(1, 4, 1, 500), (1, 4, 4, 1000), (1, 4, 100, 500)], ids=str)
+def test_equal_weights_on_equal_values(shape, size, device):
+    """Every addition rounds the same way, so a long sum in one run drifts."""
+    problem = causal_problem(torch.float32, shape, head_size=size, value_size=size)
+    v = problem.v[:, :, :1].expand_as(problem.v).contiguous()
+    problem = replace(problem, q=torch.zeros_like(problem.q), v=v)
+    Judge(problem, device).check(problem.run(device, backward=False))
+
+
 @pytest.mark.parametrize("shape", [PREFILL, DECODE], ids=["prefill", "decode"])
 @pytest.mark.parametrize("score", [-3e38, -1e30, 1e30, 3e38])
 def test_scores_near_the_largest_float(score, shape, device):

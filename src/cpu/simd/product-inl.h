@@ -50,13 +50,16 @@ HWY_INLINE RegisterTile<kRows, kVectors> zero_tile() {
   return tile;
 }
 
+/// Adds `from` to the tile, each column times its factor if there are any.
 template <int kRows, int kVectors>
-HWY_INLINE RegisterTile<kRows, kVectors> load_tile(const ConstMatrix from) {
-  RegisterTile<kRows, kVectors> tile;
-  unrolled<kRows * kVectors>([&](int i) HWY_ATTR {
-    tile[i / kVectors][i % kVectors] = load(from[i / kVectors] + i % kVectors * kWidth);
+HWY_INLINE void add_tile(const ConstMatrix from, const float* factors,
+                         RegisterTile<kRows, kVectors>& tile) {
+  unrolled<kVectors>([&](int v) HWY_ATTR {
+    const Vector factor = factors == nullptr ? splat(1) : load(factors + v * kWidth);
+    unrolled<kRows>([&](int r) HWY_ATTR {
+      tile[r][v] = hn::MulAdd(load(from[r] + v * kWidth), factor, tile[r][v]);
+    });
   });
-  return tile;
 }
 
 template <int kRows, int kVectors>
@@ -107,13 +110,8 @@ HWY_INLINE void multiply_tile(const Product& product, int row, int column, Prefe
 
   const Matrix c = product.c.from(row, column);
   if (product.add) {
-    unrolled<kVectors>([&](int v) HWY_ATTR {
-      const Vector keep =
-          product.rescale == nullptr ? splat(1) : load(product.rescale + column + v * kWidth);
-      unrolled<kRows>([&](int r) HWY_ATTR {
-        sums[r][v] = hn::MulAdd(load(c[r] + v * kWidth), keep, sums[r][v]);
-      });
-    });
+    add_tile<kRows, kVectors>(c, product.rescale == nullptr ? nullptr : product.rescale + column,
+                              sums);
   }
   store_tile<kRows, kVectors>(sums, c);
   if (product.peaks == nullptr) return;

@@ -12,12 +12,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
 
-/// Memory serves a stream fastest when it is asked in address order and without a pause.
-constexpr int kLeadBytes = 6144;
-
+/// How far prefetches run ahead. Memory is fastest when asked in address order and without a pause.
 template <class T>
-HWY_INLINE int rows_in(int bytes, const ConstRows& rows) {
-  return ceil_div<int>(bytes, rows.channels * sizeof(T));
+HWY_INLINE int lead_rows(const ConstRows& rows) {
+  constexpr int kLeadBytes = 6144;
+  return ceil_div<int>(kLeadBytes, rows.channels * sizeof(T));
 }
 
 template <class T>
@@ -70,14 +69,13 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstR
       [&](int l) HWY_ATTR { store(fold<kWidth / kKeys>(partial[l].data()), scores[l] + first); });
 }
 
-/// Adds a band of keys to the sums of the keys before it. They end with the bits that `multiply`
-/// gives, so that a guarded product can stand in.
+/// Gives the bits that `multiply` gives for the band, so that a guarded product can stand in for
+/// it.
 template <class T, int kLanes, int kVectors>
 HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const ConstRows values,
                                            Range band, int column, const Matrix to, Sweep& ahead) {
   Sweep sweep = ahead;
-  auto sums = band.begin == 0 ? zero_tile<kLanes, kVectors>()
-                              : load_tile<kLanes, kVectors>(to.from(0, column));
+  auto sums = zero_tile<kLanes, kVectors>();
   for (int key = band.begin; key < band.end; ++key) {
     const T* row = static_cast<const T*>(values.data) + key * values.stride + column;
     unrolled<lines_of<T>(kVectors * kWidth)>([&](int) { sweep.step(); });
@@ -89,6 +87,7 @@ HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const Cons
     });
   }
   ahead = sweep;
+  if (band.begin > 0) add_tile<kLanes, kVectors>(to.from(0, column), nullptr, sums);
   store_tile<kLanes, kVectors>(sums, to.from(0, column));
 }
 
@@ -102,7 +101,7 @@ HWY_INLINE void for_each_lane_group(int lanes, const Group& group) {
 
 inline void stream_keys(ConstMatrix queries, int lanes, const ConstRows& keys, Matrix scores) {
   with_element_type(keys.dtype, [&]<class T>(T) HWY_ATTR {
-    const int lead = rows_in<T>(kLeadBytes, keys);
+    const int lead = lead_rows<T>(keys);
     Sweep idle = Sweep::idle(queries.data);
     for (int first = 0; first < keys.count; first += kWidth) {
       Sweep sweep(keys, first + lead);
@@ -114,13 +113,10 @@ inline void stream_keys(ConstMatrix queries, int lanes, const ConstRows& keys, M
   });
 }
 
-/// In bands of keys that stay in cache for all their panels, and are short enough for the sweep to
-/// stay ahead of the first.
 inline void stream_values(ConstMatrix weights, int lanes, const ConstRows& values, Matrix sums) {
-  constexpr int kBandBytes = 8192;
   with_element_type(values.dtype, [&]<class T>(T) HWY_ATTR {
-    const int lead = rows_in<T>(kLeadBytes, values);
-    const int band_keys = rows_in<T>(kBandBytes, values);
+    const int lead = lead_rows<T>(values);
+    const int band_keys = band_size(values);
     Sweep idle = Sweep::idle(weights.data);
     for (int first = 0; first < values.count; first += band_keys) {
       const Range band = {first, std::min(first + band_keys, values.count)};
