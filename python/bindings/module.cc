@@ -9,11 +9,11 @@ namespace nb = nanobind;
 
 namespace {
 
-/// A descriptor that reads as `self._new_handle()`. torch.compile would trace into a Python
+/// A descriptor that reads as `self._own_handle()`. torch.compile would trace into a Python
 /// property, whereas it evaluates a C descriptor and takes the result as an input of the graph.
 nb::object handle_descriptor(const nb::type_object& type) {
   static PyGetSetDef definition = {.name = "_handle", .get = [](PyObject* self, void*) {
-                                     return PyObject_CallMethod(self, "_new_handle", nullptr);
+                                     return PyObject_CallMethod(self, "_own_handle", nullptr);
                                    }};
   return nb::steal(PyDescr_NewGetSet(reinterpret_cast<PyTypeObject*>(type.ptr()), &definition));
 }

@@ -23,7 +23,7 @@ class Mask:
     and `~`. Query i stands at position p = i + offset, where offset is Lk − Lq unless `at` sets it.
     """
 
-    __slots__ = ("__weakref__", "_key", "_native", "_recipe")
+    __slots__ = ("__weakref__", "_kept_handle", "_key", "_native", "_recipe")
     __array_ufunc__ = None  # So that `array & mask` reaches __rand__.
     _handle: Any  # The mask as a tensor, for PyTorch's operators.
     _key: int  # What its handles hold. Set by the first.
@@ -191,10 +191,13 @@ class Mask:
         dense = self.dense(q_len, extents.keys)
         return np.asarray(dense if extents.heads > 1 else dense[:, 0], dtype)
 
-    def _new_handle(self) -> Any:
-        from maskfuse._torch.handles import new_handle
+    def _own_handle(self) -> Any:
+        if not hasattr(self, "_kept_handle"):
+            from maskfuse._torch.handles import new_handle
 
-        return new_handle(self)
+            # A handle keeps its mask alive, so one of this very mask would never be freed.
+            self._kept_handle = new_handle(Mask(self._recipe, self._native))
+        return self._kept_handle
 
     def _shape(
         self, call: str, q_len: int, k_len: int, batch: int | None, heads: int | None
