@@ -29,7 +29,7 @@ class KeyReader {
   }
 
  private:
-  /// The first key of a group, counted through all samples and heads.
+  /// Names a group of keys by its first, counted through all samples and heads.
   int64_t label(const Block& block, int32_t first_key) const {
     return (block.sample * array_.shape[1] + block.kv_head) * array_.shape[2] + first_key;
   }

@@ -9,19 +9,15 @@ namespace {
 
 constexpr std::align_val_t kAlignment{kCacheLine};
 
-/// The blocks that a thread has finished with.
+/// The blocks that a thread has finished with. It has no destructor, so that a call from the
+/// destructor of a static object still finds it.
 class Spares {
  public:
-  Spares() = default;
-  Spares(const Spares&) = delete;
-  ~Spares() {
-    for (const Spare& spare : spares_) operator delete(spare.memory, kAlignment);
-  }
-
   void* take(size_t bytes) {
     for (Spare& spare : spares_) {
       if (spare.bytes == bytes) return std::exchange(spare, {}).memory;
     }
+    thread_local const FreeAtExit free_at_exit{*this};
     return operator new(bytes, kAlignment);
   }
 
@@ -42,6 +38,15 @@ class Spares {
   struct Spare {
     void* memory = nullptr;
     size_t bytes = 0;
+  };
+
+  struct FreeAtExit {
+    Spares& owner;
+
+    ~FreeAtExit() {
+      for (Spare& spare : owner.spares_)
+        operator delete(std::exchange(spare, {}).memory, kAlignment);
+    }
   };
 
   std::array<Spare, 16> spares_;

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <limits>
 
 #include "maskfuse/maskfuse.h"
 #include "problem.h"
@@ -39,6 +40,22 @@ TEST(Mask, OutlivesItsSourceArray) {
     return padding_mask(view(tokens.data(), {1, 3}));
   }();
   EXPECT_EQ(mask.count({1, 1, 1, 3}), 2);
+}
+
+TEST(Mask, OfABiasSaysWhetherTheBiasIsStillNeeded) {
+  constexpr float kHidden = -std::numeric_limits<float>::infinity();
+  std::array<float, 5> bias = {kHidden, 0, kHidden, 0, kHidden};
+  const BiasMask only_hides = from_bias(view(bias.data(), {1, 5}));
+  EXPECT_FALSE(only_hides.needs_bias);
+  EXPECT_EQ(only_hides.mask.count({1, 1, 1, 5}), 2);
+
+  bias[1] = -1e9;
+  const BiasMask also_adds = from_bias(view(bias.data(), {1, 5}));
+  EXPECT_TRUE(also_adds.needs_bias);
+  EXPECT_EQ(also_adds.mask.count({1, 1, 1, 5}), 3);  // The bias hides the hole.
+
+  const std::array<int32_t, 1> whole = {};
+  EXPECT_THROW(from_bias(view(whole.data(), {1, 1})), TypeError);
 }
 
 TEST(Mask, ChainsThousandsOfTerms) {

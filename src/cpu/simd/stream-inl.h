@@ -69,8 +69,7 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstR
       [&](int l) HWY_ATTR { store(fold<kWidth / kKeys>(partial[l].data()), scores[l] + first); });
 }
 
-/// Gives the bits that `multiply` gives for the band, so that a guarded product can stand in for
-/// it.
+/// Gives the bits that `multiply` gives for the band, so that a guarded product can stand in.
 template <class T, int kLanes, int kVectors>
 HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const ConstRows values,
                                            Range band, int column, const Matrix to, Sweep& ahead) {
