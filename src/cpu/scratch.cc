@@ -4,6 +4,8 @@
 #include <new>
 #include <utility>
 
+#include "cpu/block.h"
+
 namespace maskfuse::cpu {
 namespace {
 
@@ -55,10 +57,13 @@ class Spares {
 
 thread_local Spares spares;
 
+// Where an empty matrix points, since `from` adds a lane to its address all the same.
+std::array<float, kBlockLanes> nowhere;
+
 }  // namespace
 
 Scratch::Scratch(int64_t rows, int64_t columns)
-    : Matrix{nullptr, padded(columns)}, memory_(nullptr, {rows * stride * sizeof(float)}) {
+    : Matrix{nowhere.data(), padded(columns)}, memory_(nullptr, {rows * stride * sizeof(float)}) {
   if (const size_t bytes = memory_.get_deleter().bytes; bytes > 0)
     memory_.reset(data = static_cast<float*>(spares.take(bytes)));
 }
