@@ -52,11 +52,11 @@ def attend(
     if is_tensor(q):
         import maskfuse._torch as tensors
 
-        results = tensors.attention(q, k, v, mask, options, return_lse, slots)
+        out, lse = tensors.attention(q, k, v, mask, options, return_lse, slots)
     else:
         _check_arrays("attention", "q, k and v", q, k, v)
-        results = _calls.forward(q, k, v, mask, options, return_lse, slots)
-    return (results[0], results[1]) if return_lse else results[0]
+        out, lse = _calls.forward(q, k, v, mask, options, return_lse, slots)
+    return (out, lse) if return_lse else out
 
 
 def attention_weights(

@@ -100,22 +100,18 @@ CacheIndex CacheIndex::truncated(const PerSample& lengths) const {
 Mask CacheIndex::mask(int64_t queries, const std::optional<Mask>& extra, bool is_causal) const {
   check_started("KVCache.attend");
   check_length("KVCache.attend", "the query length", queries);
-  Mask rule = !is_causal ? extra.value_or(Mask()) : extra ? causal() & *extra : causal();
-  const int64_t keys = longest();
-  const auto all_are = [](const PerSample& values, int64_t value) {
-    return std::ranges::count(values, value) == std::ssize(values);
-  };
-  // The plain rule is one value for all layers, which then share a plan.
-  if (!extra && all_are(lengths_, keys) &&
-      (queries != newest_width_ || all_are(newest_offsets_, keys - queries))) {
-    return rule;
-  }
   PerSample offsets = newest_offsets_;
   if (queries != newest_width_) {
     offsets = lengths_;
     for (int64_t& offset : offsets) offset -= queries;
   }
-  return filled(rule, collapsed(lengths_)).at(collapsed(std::move(offsets)));
+  offsets = collapsed(std::move(offsets));
+  PerSample lengths = collapsed(lengths_);
+  Mask rule = !is_causal ? extra.value_or(Mask()) : extra ? causal() & *extra : causal();
+  // The plain rule is one value for all layers, which then share a plan.
+  if (!extra && lengths.size() == 1 && offsets.size() == 1 && offsets[0] == lengths[0] - queries)
+    return rule;
+  return filled(rule, std::move(lengths)).at(std::move(offsets));
 }
 
 int64_t CacheIndex::longest() const { return lengths_.empty() ? 0 : std::ranges::max(lengths_); }

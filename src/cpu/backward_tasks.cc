@@ -16,9 +16,7 @@ double typical_keys(const Problem& problem, int64_t sample) {
   double keys = 0;
   for (int64_t probe = 0; probe < kProbes; ++probe) {
     const Row row = plan.row(sample, 0, (2 * probe + 1) * problem.queries / (2 * kProbes));
-    for (const Span& span : spans_of(plan, row)) {
-      keys += span.end - span.begin;
-    }
+    keys += static_cast<double>(spanned_keys(spans_of(plan, row)));
   }
   return keys / kProbes;
 }

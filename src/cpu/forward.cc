@@ -18,7 +18,7 @@ int64_t segment_keys(const Problem& problem, const Partition& partition) {
   const int64_t least = problem.head_size + problem.value_size > 128 ? kLeastKeys : 2 * kLeastKeys;
   int64_t segments = std::min(wanted, problem.keys / least);
   if (segments < 2 && partition.per_sample() == 1 && problem.keys >= kLeastKeys) segments = 2;
-  if (segments < 2) return std::max<int64_t>(problem.keys, 1);
+  if (segments < 2) return problem.keys;
   return round_up<int64_t>(ceil_div(problem.keys, segments), kWordBits);
 }
 
@@ -26,11 +26,6 @@ int64_t segment_keys(const Problem& problem, const Partition& partition) {
 Layout layout_for(const Problem& problem, const Kernels& kernels, int lanes) {
   const int most = kernels.pairs_up(problem.q.dtype) ? kernels.width / 2 : 3 * kernels.width / 4;
   return lanes <= most ? Layout::kLaneMajor : Layout::kKeyMajor;
-}
-
-Tiling tiling_for(Layout layout, const Kernels& kernels) {
-  return layout == Layout::kKeyMajor ? Tiling{kernels.width}
-                                     : Tiling{kBlockLanes, kStreamedTileKeys};
 }
 
 class Forward {
@@ -43,8 +38,8 @@ class Forward {
         layout_(layout_for(problem, kernels_, partition_.most_lanes())),
         blocks_(problem.batch * partition_.per_sample()),
         segment_keys_(segment_keys(problem, partition_)),
-        segments_(std::max<int64_t>(ceil_div(problem.keys, segment_keys_), 1)),
-        store_(TileStore::of(problem, tiling_for(layout_, kernels_), segment_keys_)) {}
+        store_(TileStore::of(problem, kernels_.tiling(layout_), segment_keys_)),
+        segments_(store_->segments()) {}
 
   void run() {
     const double cost = partition_.cost(std::min(segment_keys_, problem_.plan->widest_row()));
@@ -112,8 +107,8 @@ class Forward {
   Layout layout_;
   int64_t blocks_;
   int64_t segment_keys_;
-  int64_t segments_;
   std::shared_ptr<const TileStore> store_;
+  int64_t segments_;
   std::vector<std::unique_ptr<Partial>> partials_;
   std::vector<std::atomic<int64_t>> unfinished_;
 };

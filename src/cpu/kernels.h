@@ -102,6 +102,9 @@ struct Kernels {
   bool pairs;  ///< Whether products can be `paired`. If not, the `pair_` members are null.
 
   bool pairs_up(DType dtype) const { return pairs && dtype == DType::kBFloat16; }
+  Tiling tiling(Layout layout) const {
+    return layout == Layout::kKeyMajor ? Tiling{width} : Tiling{kBlockLanes, kStreamedTileKeys};
+  }
 
   // Moving data. Rows are written in whole vectors, padded with zeros, except in a caller's array.
   void (*widen)(const ConstRows& from, Matrix to);

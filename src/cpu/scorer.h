@@ -15,7 +15,7 @@ class Scorer {
   Prefetcher& prefetcher() { return prefetcher_; }
 
   /// In one tile.
-  int most_keys() const { return layout_ == Layout::kKeyMajor ? kTileKeys : kStreamedTileKeys; }
+  int most_keys() const { return kernels_.tiling(layout_).most_keys; }
 
   /// A score of 1 from `score` stands for this much.
   float unit() const { return adjusts_ ? 1.0F : static_cast<float>(problem_.scale); }

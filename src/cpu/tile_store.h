@@ -24,6 +24,7 @@ class TileStore {
   ~TileStore();
 
   Tiling tiling() const { return tiling_; }
+  int64_t segments() const { return segments_; }
 
   /// Numbers the lists of one head that may differ.
   int64_t lists_in_head() const { return query_blocks_ * segments_; }

@@ -70,6 +70,13 @@ class RowList {
   uint32_t open_ = 0;  // The first span of the row being written.
 };
 
+/// The keys that the spans reach over, whether their bits are set or not.
+inline int64_t spanned_keys(std::span<const Span> spans) {
+  int64_t keys = 0;
+  for (const Span& span : spans) keys += span.end - span.begin;
+  return keys;
+}
+
 /// Calls visit(begin, end) for each interval of visible keys in `span`, from left to right.
 template <class Visit>
 void for_each_interval(const Span& span, const Word* pool, const Visit& visit) {

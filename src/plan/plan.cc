@@ -89,10 +89,7 @@ Plan::Plan(const Rule& rule, const MaskShape& shape)
 void Plan::measure(const RowList& rows) {
   int64_t keys = 0;
   for (int64_t row = 0; row < rows.size(); ++row) {
-    if (!rows.repeats(row)) {
-      keys = 0;
-      for (const Span& span : rows[row]) keys += span.end - span.begin;
-    }
+    if (!rows.repeats(row)) keys = spanned_keys(rows[row]);
     widest_row_ = std::max(widest_row_, keys);
     spanned_keys_ += keys;
   }

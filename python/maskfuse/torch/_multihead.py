@@ -96,9 +96,8 @@ class MultiheadAttention(nn.MultiheadAttention):
         if not self._qkv_same_embed_dim:
             weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
         elif query is key and key is value:
-            return torch.unflatten(functional.linear(query, weight, bias), -1, (3, *heads)).unbind(
-                -3
-            )
+            packed = functional.linear(query, weight, bias)
+            return torch.unflatten(packed, -1, (3, *heads)).unbind(-3)
         else:
             weights = weight.chunk(3)  # type: ignore[assignment]
         biases = (None,) * 3 if bias is None else bias.chunk(3)
