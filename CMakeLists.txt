@@ -30,8 +30,8 @@ endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(cmake/highway.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS
-  src/core/*.cc src/mask/*.cc src/plan/*.cc src/reference/*.cc src/cpu/*.cc src/cpu/simd/*.cc src/api/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+list(FILTER sources EXCLUDE REGEX "/src/(backends/)?cuda/")
 add_library(maskfuse STATIC ${sources})
 add_library(maskfuse::maskfuse ALIAS maskfuse)
 target_compile_features(maskfuse PUBLIC cxx_std_20)
@@ -40,7 +40,7 @@ target_include_directories(maskfuse
   PRIVATE src)
 target_link_libraries(maskfuse PRIVATE $<LINK_ONLY:OpenMP::OpenMP_CXX> hwy::hwy)
 # Only where it is needed, as with it Clang refuses a lambda that captures a structured binding.
-set_source_files_properties(src/core/threads.cc src/cpu/simd/kernels.cc PROPERTIES
+set_source_files_properties(src/core/threads.cc src/backends/cpu/simd/kernels.cc PROPERTIES
   COMPILE_FLAGS "${OpenMP_CXX_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_CXX_INCLUDE_DIRS}")
 # Kernels say where they want a fused multiply-add. One that the compiler added would make the bits
 # depend on which copy of a loop ran.

@@ -2,8 +2,9 @@
 
 from maskfuse import _native, hf
 from maskfuse._attention import attention, attention_weights, merge
-from maskfuse._audit import AuditReport, Leak, audit
-from maskfuse._constructors import (
+from maskfuse._threads import get_num_threads, set_num_threads
+from maskfuse.cache.kv_cache import KVCache
+from maskfuse.masks.constructors import (
     blocks,
     causal,
     chunks,
@@ -19,9 +20,8 @@ from maskfuse._constructors import (
     tree,
     window,
 )
-from maskfuse._kv_cache import KVCache
-from maskfuse._mask import Mask
-from maskfuse._threads import get_num_threads, set_num_threads
+from maskfuse.masks.mask import Mask
+from maskfuse.tools.audit import AuditReport, Leak, audit
 
 __version__: str = _native.version
 

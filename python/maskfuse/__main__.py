@@ -1,5 +1,5 @@
 import sys
 
-from maskfuse.cli import main
+from maskfuse.tools.cli import main
 
 sys.exit(main())

@@ -7,8 +7,8 @@ import numpy as np
 
 from maskfuse import _calls
 from maskfuse._arrays import is_tensor, mixed_kinds
-from maskfuse._mask import Mask, as_mask
 from maskfuse._options import checked_options
+from maskfuse.masks.mask import Mask, as_mask
 
 
 def attention(

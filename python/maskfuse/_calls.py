@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from maskfuse import _cuda, _native
 from maskfuse._arrays import empty, empty_like
-from maskfuse._mask import Mask
 from maskfuse._recycling import recycled
 from maskfuse._threads import get_num_threads
+from maskfuse.masks.mask import Mask
 
 _EVERYTHING = _native.Mask()
 

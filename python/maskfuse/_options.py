@@ -9,8 +9,8 @@ import numpy as np
 from maskfuse._arguments import host_array, integer, number
 from maskfuse._arrays import is_tensor
 from maskfuse._calls import Options
-from maskfuse._mask import Mask
 from maskfuse._tracing import tracing
+from maskfuse.masks.mask import Mask
 
 _DEFAULTS = Options()
 

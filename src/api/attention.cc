@@ -2,9 +2,9 @@
 #include "maskfuse/attention.h"
 
 #include "api/validate.h"
-#include "cpu/cpu.h"
+#include "backends/cpu/cpu.h"
+#include "backends/reference/reference.h"
 #include "cuda/back_end.h"
-#include "reference/reference.h"
 
 namespace maskfuse {
 namespace {

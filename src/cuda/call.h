@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/dropout.h"
 #include "cuda/runtime/session.h"
 #include "plan/problem.h"
+#include "score/dropout.h"
 
 namespace maskfuse::cuda {
 

@@ -3,9 +3,9 @@
 #include <memory>
 #include <optional>
 
-#include "core/dropout.h"
 #include "maskfuse/attention.h"
 #include "plan/plan.h"
+#include "score/dropout.h"
 
 namespace maskfuse {
 

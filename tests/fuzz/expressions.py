@@ -8,7 +8,7 @@ with atheris.instrument_imports(include=["maskfuse"]):
     from soundness import check_sound
 
     import maskfuse as mf
-    from maskfuse._show.expression import parse
+    from maskfuse.tools.show.expression import parse
 
 WORDS = [
     *mf.__all__,

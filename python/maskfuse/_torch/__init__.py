@@ -14,9 +14,9 @@ from torch.autograd import forward_ad
 from maskfuse import _calls
 from maskfuse._arrays import mixed_kinds
 from maskfuse._calls import Options
-from maskfuse._mask import Mask
 from maskfuse._torch import eager, operators
 from maskfuse._tracing import tracing
+from maskfuse.masks.mask import Mask
 
 
 def attention(

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from maskfuse import _calls
 from maskfuse._calls import Options
-from maskfuse._mask import Mask
 from maskfuse._torch import operators
 from maskfuse._tracing import tracing
+from maskfuse.masks.mask import Mask
 
 
 class MaskfuseAttention(torch.autograd.Function):

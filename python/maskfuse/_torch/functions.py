@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from maskfuse._mask import Mask
 from maskfuse._tracing import traceable
+from maskfuse.masks.mask import Mask
 
 _functions: list[Any] = []
 

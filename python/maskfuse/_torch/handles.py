@@ -9,7 +9,7 @@ import weakref
 
 import torch
 
-from maskfuse._mask import Mask
+from maskfuse.masks.mask import Mask
 
 _masks: weakref.WeakValueDictionary[int, Mask] = weakref.WeakValueDictionary()
 

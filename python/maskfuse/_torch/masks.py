@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from maskfuse import _native
-from maskfuse._mask import Mask
-from maskfuse._recipe import Recipe
 from maskfuse._torch.handles import mask_of, new_handle
 from maskfuse._torch.registry import define
 from maskfuse._tracing import BUILDERS
+from maskfuse.masks.mask import Mask
+from maskfuse.masks.recipe import Recipe
 
 
 class TracedMask(Mask):

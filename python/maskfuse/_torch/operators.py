@@ -8,10 +8,10 @@ from torch import Tensor
 
 from maskfuse import _calls
 from maskfuse._calls import Options
-from maskfuse._mask import Mask
 from maskfuse._torch import derivatives
 from maskfuse._torch.handles import hold_for_backward, mask_of
 from maskfuse._torch.registry import define, differentiable, saved
+from maskfuse.masks.mask import Mask
 
 _SETTINGS = (
     "Tensor? mask, float? scale, Tensor? bias, float? softcap, Tensor? sinks, Tensor? alibi, "

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from maskfuse._attention import attention, attention_weights
-from maskfuse._constructors import padding
-from maskfuse._mask import Mask
 from maskfuse._torch import new_seed
+from maskfuse.masks.constructors import padding
+from maskfuse.masks.mask import Mask
 from maskfuse.torch._multihead_masks import combine_masks
 from maskfuse.torch._tensor_masks import top_left_causal
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from maskfuse._constructors import from_dense
-from maskfuse._mask import Mask
+from maskfuse.masks.constructors import from_dense
+from maskfuse.masks.mask import Mask
 from maskfuse.torch._tensor_masks import both, check_type, mask_and_bias, top_left_causal
 
 Scores = tuple[int, int, int, int]  # N, H, L, S

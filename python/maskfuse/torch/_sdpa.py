@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from maskfuse import _torch
-from maskfuse._constructors import causal
-from maskfuse._mask import Mask
 from maskfuse._options import checked_options
+from maskfuse.masks.constructors import causal
+from maskfuse.masks.mask import Mask
 from maskfuse.torch._tensor_masks import both, check_type, mask_and_bias, top_left_causal
 
 _CALL = "scaled_dot_product_attention"

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from maskfuse import _native
 from maskfuse._arrays import is_plain_on_host
-from maskfuse._constructors import causal, from_dense
-from maskfuse._mask import Mask, of_array
 from maskfuse._torch import needs_gradient
 from maskfuse._tracing import tracing
+from maskfuse.masks.constructors import causal, from_dense
+from maskfuse.masks.mask import Mask, of_array
 
 _TOP_LEFT_CAUSAL = Mask(("at", ("causal", False), [0]))  # One object, so its plans are remembered.
 

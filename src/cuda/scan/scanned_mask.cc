@@ -6,7 +6,7 @@
 #include "cuda/runtime/pool.h"
 #include "cuda/scan/scan.h"
 #include "mask/arguments.h"
-#include "mask/dense.h"
+#include "mask/kinds/dense.h"
 
 namespace maskfuse::cuda {
 namespace {

@@ -1,0 +1,152 @@
+"""The cache for decoding. The native index decides what goes where; this holds the arrays."""
+
+import copy
+import sys
+from typing import Any, Literal
+
+import numpy as np
+
+from maskfuse import _native
+from maskfuse._arguments import integer, is_left, per_sample
+from maskfuse._arrays import empty, is_tensor, mixed_kinds
+from maskfuse._attention import attend
+from maskfuse._options import checked_options
+from maskfuse.masks.mask import Mask, as_mask
+
+
+class KVCache:
+    """The keys and values of one attention layer, kept from step to step of decoding.
+
+    Each sample has its own length, and is attended just as it would be alone. The first `append`
+    fixes the shapes, dtype, device and kind of array. Room for `capacity` tokens a sample is
+    reserved then, and past that the cache grows in amortised constant time.
+    """
+
+    def __init__(self, capacity: int = 0) -> None:
+        self._index = _native.CacheIndex(integer("KVCache", "capacity", capacity))
+        self._arrays: tuple[Any, ...] = ()
+
+    def append(
+        self, k: Any, v: Any, lengths: Any = None, *, side: Literal["right", "left"] = "right"
+    ) -> None:
+        """Adds k [B, Hkv, N, D] and v [B, Hkv, N, Dv].
+
+        With `lengths`, only that many of a sample's N tokens are real. The rest are padding on
+        `side`, and are left out.
+        """
+        call = "KVCache.append"
+        k, v = _checked(call, k, v, self._arrays)
+        counts = None if lengths is None else per_sample(call, "lengths", lengths)
+        index = self._index.appended(k, v, counts, is_left(call, side))
+        arrays = self._moved(index, k, v) if index.moves else self._arrays
+        _copy(index, False, (k, v), arrays)
+        self._index, self._arrays = index, arrays
+
+    def attend(
+        self,
+        q: Any,
+        mask: Any = None,
+        *,
+        causal: bool = True,
+        scale: float | None = None,
+        bias: Any = None,
+        softcap: float | None = None,
+        sinks: Any = None,
+        alibi: Any = None,
+        dropout: float = 0.0,
+        seed: int | None = None,
+        return_lse: bool = False,
+    ) -> Any:
+        """Attention of q [B, H, Lq, D] over the cache, with the options of `attention`.
+
+        Queries as many as the rows of the last `append` stand at those rows. Any other number are
+        the last tokens of each sample. `mask` hides more, and needs no `at`. `causal=False` is for
+        cross-attention, or for a `mask` that says all.
+        """
+        call = "KVCache.attend"
+        if getattr(q, "ndim", None) != 4:
+            got = f"has shape {list(q.shape)}" if hasattr(q, "shape") else f"is {type(q).__name__}"
+            raise ValueError(f"{call}: q {got}; it must be a 4-D array, [B, H, Lq, D]")
+        _refuse_gradient(call, q, bias, sinks)
+        extra = None if mask is None else as_mask(call, mask)._native
+        placed = Mask(("cached",), self._index.mask(q.shape[2], extra, bool(causal)))
+        options = checked_options(call, q, scale, bias, softcap, sinks, alibi, dropout, seed)
+        keys, values = self._arrays
+        return attend(q, keys, values, placed, options, return_lse, self._index.longest)
+
+    def reorder(self, samples: Any) -> None:
+        """Sample b becomes what `samples[b]` was. Samples may be repeated or left out."""
+        index = self._index.reordered(per_sample("KVCache.reorder", "samples", samples))
+        self._index, self._arrays = index, self._moved(index, *self._arrays)
+
+    def truncate(self, lengths: Any) -> None:
+        """Keeps the first `lengths[b]` tokens of each sample. One number serves all."""
+        self._index = self._index.truncated(per_sample("KVCache.truncate", "lengths", lengths))
+
+    @property
+    def lengths(self) -> list[int]:
+        """The tokens held for each sample, which is also the position of its next one."""
+        return self._index.lengths
+
+    @property
+    def capacity(self) -> int:
+        """The tokens a sample that fit before the cache grows."""
+        return self._index.capacity
+
+    @property
+    def keys(self) -> Any:
+        """A view [B, Hkv, longest length, D], or None. Slots past a length hold anything."""
+        return self._arrays[0][:, :, : self._index.longest] if self._arrays else None
+
+    @property
+    def values(self) -> Any:
+        """As `keys`."""
+        return self._arrays[1][:, :, : self._index.longest] if self._arrays else None
+
+    def __repr__(self) -> str:
+        return f"<KVCache lengths={self.lengths} capacity={self.capacity}>"
+
+    def __deepcopy__(self, memo: object = None) -> "KVCache":
+        twin = KVCache()
+        twin._index, twin._arrays = self._index, copy.deepcopy(self._arrays)
+        return twin
+
+    __copy__ = __deepcopy__  # Caches that shared arrays would overwrite each other's tokens.
+
+    def _moved(self, index: _native.CacheIndex, *models: Any) -> tuple[Any, ...]:
+        batch = len(index.lengths)
+        arrays = tuple(empty(x, (batch, x.shape[1], index.capacity, x.shape[3])) for x in models)
+        if self._index.lengths:
+            _copy(index, True, self._arrays, arrays)
+        return arrays
+
+
+def _checked(call: str, k: Any, v: Any, held: tuple[Any, ...]) -> Any:
+    model = held[0] if held else k
+    if is_tensor(k) and is_tensor(v) and is_tensor(model):
+        _refuse_gradient(call, k, v)
+        if sys.modules["torch"]._C._is_any_autocast_enabled():
+            from maskfuse._torch import autocast
+
+            return autocast(k, v)
+    elif not all(isinstance(array, np.ndarray) for array in (k, v, model)):
+        raise mixed_kinds(call, "k, v and what the cache holds", (k, v, *held[:1]))
+    return k, v
+
+
+def _refuse_gradient(call: str, *arrays: Any) -> None:
+    for array in arrays:
+        if getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+            raise ValueError(
+                f"{call}: an input needs a gradient, which a cache cannot give; decode under "
+                "torch.no_grad(), and train with attention"
+            )
+
+
+def _copy(index: _native.CacheIndex, moved: bool, sources: Any, targets: Any) -> None:
+    if getattr(targets[0], "is_cuda", False):
+        from maskfuse.cache.tokens import copy_tokens
+
+        copy_tokens(sources, targets, index.runs(moved))
+    else:
+        index.copy(moved, *sources, *targets)

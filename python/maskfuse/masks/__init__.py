@@ -1,0 +1,1 @@
+"""Masks as values: their constructors, algebra and exports."""

@@ -1,0 +1,275 @@
+"""The mask value: its operators, and ways to read it back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from maskfuse import _cuda, _native
+from maskfuse._arguments import integer, per_sample, readable
+from maskfuse._arrays import is_bool, is_plain_on_host, is_tensor
+from maskfuse._tracing import traceable
+from maskfuse.masks import exports as _exports
+from maskfuse.masks import recipe as _recipe
+from maskfuse.masks.recipe import Recipe
+from maskfuse.tools.show import figure, notebook, text
+
+Size = int | None
+
+
+class Mask:
+    """An immutable rule that says which keys each query may see. True is visible.
+
+    Build one with `causal`, `padding` and the other constructors, and combine them with `&`, `|`
+    and `~`. Query i stands at position p = i + offset, where offset is Lk − Lq unless `at` sets it.
+    """
+
+    __slots__ = ("__weakref__", "_kept_handle", "_key", "_native", "_recipe")
+    __array_ufunc__ = None  # So that `array & mask` reaches __rand__.
+    _handle: Any  # The mask as a tensor, for PyTorch's operators.
+    _key: int  # What its handles hold. Set by the first.
+
+    def __init__(self, recipe: Recipe, native: _native.Mask | None = None) -> None:
+        self._recipe = recipe
+        self._native = _recipe.build(recipe) if native is None else native
+
+    @traceable
+    def __and__(self, other: Any) -> "Mask":
+        other = as_mask("mask & array", other)
+        recipe = _recipe.chained("and", self._recipe, other._recipe)
+        return Mask(recipe, self._native & other._native)
+
+    @traceable
+    def __or__(self, other: Any) -> "Mask":
+        other = as_mask("mask | array", other)
+        recipe = _recipe.chained("or", self._recipe, other._recipe)
+        return Mask(recipe, self._native | other._native)
+
+    @traceable
+    def __rand__(self, other: Any) -> "Mask":
+        return as_mask("array & mask", other) & self
+
+    @traceable
+    def __ror__(self, other: Any) -> "Mask":
+        return as_mask("array | mask", other) | self
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, operands: Any, keywords: Any = None) -> Any:
+        """torch.compile sends `mask & tensor` here, and never to the operators above."""
+        name = function.__name__.strip("_").removeprefix("bitwise_").removeprefix("r")
+        if name not in ("and", "iand", "or", "ior") or len(operands) != 2 or keywords:
+            return NotImplemented
+        call = "mask & array" if "and" in name else "mask | array"
+        left, right = as_mask(call, operands[0]), as_mask(call, operands[1])
+        return left & right if "and" in name else left | right
+
+    @traceable
+    def __invert__(self) -> "Mask":
+        recipe = self._recipe[1] if self._recipe[0] == "not" else ("not", self._recipe)
+        return Mask(recipe, ~self._native)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a mask has no truth value; use &, | and ~ in place of and, or and not")
+
+    def __repr__(self) -> str:
+        return repr(self._native)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (_recipe.FORMAT_VERSION, _recipe.storable(self._recipe))
+
+    def __deepcopy__(self, memo: object = None) -> "Mask":
+        return self
+
+    __copy__ = __deepcopy__
+
+    @traceable
+    def at(self, offset: Any) -> "Mask":
+        """Put query i at position i + offset: one offset for all samples, or one for each."""
+        offsets = per_sample("mask.at", "offset", offset)
+        return Mask(("at", self._recipe, offsets), self._native.at(offsets))
+
+    def dense(
+        self, q_len: int, k_len: int, *, batch: int | None = None, heads: int | None = None
+    ) -> NDArray[np.bool_]:
+        """The bool array [B, H, Q, K], with size 1 on a batch or head axis that does not matter.
+
+        Give `batch` or `heads` for a `from_function` mask that reads b or h.
+        """
+        out = np.empty(self._shape("mask.dense", q_len, k_len, batch, heads), np.bool_)
+        self._native.dense(out)
+        return out
+
+    def count(
+        self, q_len: int, k_len: int, *, batch: int | None = None, heads: int | None = None
+    ) -> int:
+        """The number of True entries in `dense(...)`, without building it."""
+        return self._native.count(self._shape("mask.count", q_len, k_len, batch, heads))
+
+    def plan(
+        self, q_len: int, k_len: int, *, batch: int | None = None, heads: int | None = None
+    ) -> int:
+        """Plan ahead of the first attention call of this shape. Gives the plan's size in bytes."""
+        return self._native.plan(self._shape("mask.plan", q_len, k_len, batch, heads))
+
+    def to_sdpa(
+        self, q_len: int, k_len: int, *, batch: Size = None, heads: Size = None, device: Any = None
+    ) -> Any:
+        """The `attn_mask` of PyTorch's `scaled_dot_product_attention`: `dense(...)` as a tensor."""
+        shape = self._shape("mask.to_sdpa", q_len, k_len, batch, heads)
+        return _exports.to_sdpa(self, shape, device)
+
+    def to_multihead(
+        self, q_len: int, k_len: int, *, batch: int, heads: int, device: Any = None
+    ) -> Any:
+        """The `attn_mask` of `nn.MultiheadAttention` and `nn.Transformer`, where True is hidden."""
+        shape = self._shape("mask.to_multihead", q_len, k_len, batch, heads)
+        return _exports.to_multihead(self, shape, device)
+
+    def to_additive(
+        self,
+        q_len: int,
+        k_len: int,
+        *,
+        batch: Size = None,
+        heads: Size = None,
+        dtype: Any = np.float32,
+        device: Any = None,
+    ) -> Any:
+        """[B, H, Q, K] of 0 and −inf, to add to scores. A PyTorch dtype gives a tensor."""
+        shape = self._shape("mask.to_additive", q_len, k_len, batch, heads)
+        return _exports.to_additive(self, shape, dtype, device)
+
+    def to_block_mask(
+        self,
+        q_len: int,
+        k_len: int,
+        *,
+        batch: Size = None,
+        heads: Size = None,
+        block_size: int = 128,
+        device: Any = None,
+    ) -> Any:
+        """FlexAttention's `BlockMask`, built without the dense array."""
+        shape = self._shape("mask.to_block_mask", q_len, k_len, batch, heads)
+        return _exports.to_block_mask(self, shape, block_size, device)
+
+    def show(
+        self, q_len: Size = None, k_len: Size = None, *, sample: Size = None, head: Size = None
+    ) -> None:
+        """Prints the mask. One length serves for both, and with none the mask picks its own."""
+        print(text.drawn(self, q_len, k_len, sample, head))
+
+    def plot(
+        self,
+        q_len: Size = None,
+        k_len: Size = None,
+        *,
+        tokens: Sequence[Any] | None = None,
+        key_tokens: Sequence[Any] | None = None,
+        weights: Any = None,
+        sample: Size = None,
+        head: Size = None,
+        ax: Any = None,
+    ) -> Any:
+        """A matplotlib figure of the mask, sized as for `show`.
+
+        `tokens` label the queries, and the keys unless `key_tokens` do. `weights` is [Q, K] or
+        [B, H, Q, K]. With any of these or an `ax` to draw on, it shows one sample and head.
+        """
+        return figure.drawn(self, (q_len, k_len), (tokens, key_tokens), weights, sample, head, ax)
+
+    def _repr_html_(self) -> str | None:
+        return notebook.drawn(self)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """The textbook array [B, Q, K] of a mask that knows its lengths; [B, H, Q, K] per head."""
+        extents = self._native.extents
+        if extents.keys is None:
+            raise ValueError(f"{self!r} fits many lengths; use mask.dense(q_len, k_len)")
+        q_len = extents.queries
+        if q_len is None:
+            q_len = extents.keys if extents.by_query else 1
+        dense = self.dense(q_len, extents.keys)
+        return np.asarray(dense if extents.heads > 1 else dense[:, 0], dtype)
+
+    def _own_handle(self) -> Any:
+        if not hasattr(self, "_kept_handle"):
+            from maskfuse._torch.handles import new_handle
+
+            # A handle keeps its mask alive, so one of this very mask would never be freed.
+            self._kept_handle = new_handle(Mask(self._recipe, self._native))
+        return self._kept_handle
+
+    def _shape(
+        self, call: str, q_len: int, k_len: int, batch: int | None, heads: int | None
+    ) -> tuple[int, int, int, int]:
+        extents = self._native.extents
+        sizes = {
+            "batch": extents.batch if batch is None else batch,
+            "heads": extents.heads if heads is None else heads,
+            "q_len": q_len,
+            "k_len": k_len,
+        }
+        for name, size in sizes.items():
+            if integer(call, name, size) < 0:
+                raise ValueError(f"{call}: {name} is {size}; it must not be negative")
+            if name.endswith("_len") and size > _native.max_length:
+                raise ValueError(f"{call}: {name} is {size}; the limit is {_native.max_length}")
+        batch, heads, q_len, k_len = map(int, sizes.values())
+        return batch, heads, q_len, k_len
+
+
+Mask._handle = _native.handle_descriptor(Mask)
+
+
+def restore(version: int, recipe: Recipe) -> Mask:
+    """Unpickles a mask. Stored masks name this function, so it must keep its name and module."""
+    if version != _recipe.FORMAT_VERSION:
+        raise ValueError(
+            f"this mask was pickled in format {version!r}, and this maskfuse reads format "
+            f"{_recipe.FORMAT_VERSION}; upgrade maskfuse"
+        )
+    try:
+        return Mask(recipe)
+    except (TypeError, ValueError, IndexError, OverflowError, RecursionError) as error:
+        raise ValueError(f"the pickled mask is damaged: {error}") from error
+
+
+@traceable
+def scanned(call: str, array: Any) -> Mask:
+    """The mask that the native constructor named `call` reads from a dense array."""
+    if call == "from_dense" and _native.has_cuda and _cuda.holds(array) and is_bool(array):
+        native = _native.scan_on_device(array, _cuda.context(array))
+    else:
+        if not (is_plain_on_host(array) and (is_bool(array) or array.is_floating_point())):
+            array = readable(call, "array", array)
+        native = getattr(_native, call)(array)
+    return of_array(native, array)
+
+
+def of_array(native: _native.Mask, array: Any) -> Mask:
+    return Mask(("scanned", native, array.shape), native)
+
+
+def as_mask(call: str, mask: Any) -> Mask:
+    """A mask itself, or the mask of a boolean array whose meaning is beyond doubt."""
+    if isinstance(mask, Mask):
+        return mask
+    if not (isinstance(mask, np.ndarray) or is_tensor(mask)):
+        raise TypeError(
+            f"{call}: mask is a {type(mask).__name__}; it must be a maskfuse mask or a "
+            "boolean array"
+        )
+    if not is_bool(mask):
+        raise TypeError(
+            f"{call}: mask has dtype {mask.dtype}, which is ambiguous. Use from_dense(mask) if 1 "
+            "means visible, from_additive(mask) if 0 does, or bias= to add it to the scores"
+        )
+    if mask.ndim not in (3, 4):
+        raise ValueError(
+            f"{call}: mask has shape {list(mask.shape)}, which is ambiguous. Use "
+            "padding(keep=mask) for [B, K] or from_dense(mask) for [Q, K]; [B, Q, K] and "
+            "[B, H, Q, K] pass as they are"
+        )
+    return scanned("from_dense", mask)

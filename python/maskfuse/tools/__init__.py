@@ -1,0 +1,1 @@
+"""What looks at masks and models: drawings, the audit, benchmarks and the command."""

@@ -1,0 +1,153 @@
+// Moving rows between a caller's arrays and scratch matrices.
+#if defined(MASKFUSE_CPU_SIMD_CONVERT_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef MASKFUSE_CPU_SIMD_CONVERT_INL_H_
+#undef MASKFUSE_CPU_SIMD_CONVERT_INL_H_
+#else
+#define MASKFUSE_CPU_SIMD_CONVERT_INL_H_
+#endif
+
+#include <cmath>
+
+#include "backends/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace maskfuse::cpu::HWY_NAMESPACE {
+
+/// Vector access to a caller's rows of T. Unless kWhole, elements may be strided, and the last
+/// vector of a row is padded with zeros.
+template <class T, bool kWhole, class Void>
+struct TypedRows : BasicRows<Void> {
+  using Element = std::conditional_t<std::is_const_v<Void>, const T, T>;
+
+  HWY_INLINE Element* at(int row, int channel) const {
+    return static_cast<Element*>(this->data) + row * this->stride +
+           channel * (kWhole ? 1 : this->channel_stride);
+  }
+
+  HWY_INLINE bool is_whole(int channel) const {
+    return kWhole || (this->channel_stride == 1 && channel + kWidth <= this->channels);
+  }
+
+  HWY_INLINE Vector read(int row, int channel) const {
+    if (is_whole(channel)) return load(at(row, channel));
+    std::array<T, kWidth> gathered = {};
+    for (int i = 0; i < std::min(this->channels - channel, kWidth); ++i)
+      gathered[i] = *at(row, channel + i);
+    return load(gathered.data());
+  }
+
+  HWY_INLINE void write(Vector vector, int row, int channel) const {
+    if (is_whole(channel)) return store(vector, at(row, channel));
+    std::array<T, kWidth> converted;
+    store(vector, converted.data());
+    for (int i = 0; i < std::min(this->channels - channel, kWidth); ++i)
+      *at(row, channel + i) = converted[i];
+  }
+};
+
+/// Calls body(TypedRows).
+template <class Void, class Body>
+HWY_INLINE void with_typed(const BasicRows<Void>& rows, const Body& body) {
+  with_element_type(rows.dtype, [&]<class T>(T) HWY_ATTR {
+    if (rows.has_whole_vectors(kWidth)) return body(TypedRows<T, true, Void>{rows});
+    body(TypedRows<T, false, Void>{rows});
+  });
+}
+
+/// Only a bias comes in float64. A finite one must stay finite, or it would hide its pair.
+inline void widen_doubles(const ConstRows& from, Matrix to) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  for (int r = 0; r < from.count; ++r) {
+    const double* row = static_cast<const double*>(from.data) + r * from.stride;
+    for (int c = 0; c < round_up(from.channels, kWidth); ++c) {
+      const double value = c < from.channels ? row[c * from.channel_stride] : 0.0;
+      to[r][c] =
+          static_cast<float>(std::isinf(value) ? value : std::clamp(value, -kLargest, kLargest));
+    }
+  }
+}
+
+HWY_FLATTEN inline void widen(const ConstRows& from, const Matrix to) {
+  if (from.dtype == DType::kFloat64) return widen_doubles(from, to);
+  with_typed(from, [to](const auto rows) HWY_ATTR {
+    for (int r = 0; r < rows.count; ++r) {
+      for (int c = 0; c < rows.channels; c += kWidth) store(rows.read(r, c), to[r] + c);
+    }
+  });
+}
+
+HWY_FLATTEN inline void narrow(const ConstMatrix from, const float* factors, const Rows& to) {
+  with_typed(to, [from, factors](const auto rows) HWY_ATTR {
+    const Vector zero = hn::Zero(kF32);
+    for (int r = 0; r < rows.count; ++r) {
+      const float factor = factors == nullptr ? 1.0F : factors[r];
+      if (from.data == nullptr || is_mark(factor)) {
+        for (int c = 0; c < rows.channels; c += kWidth) rows.write(zero, r, c);
+        continue;
+      }
+      // Adding 0 turns −0 into +0, whose sign a hidden value might otherwise have decided.
+      for (int c = 0; c < rows.channels; c += kWidth)
+        rows.write(hn::MulAdd(load(from[r] + c), splat(factor), zero), r, c);
+    }
+  });
+}
+
+/// Each round of unzipping rotates the bits of an element's index by one place. A function of its
+/// own, or the compiler keeps every row's address on the stack.
+template <bool kWhole>
+HWY_FLATTEN HWY_NOINLINE void transpose_square(ConstMatrix from, int rows, Matrix to) {
+  std::array<Vector, kWidth> square;
+  unrolled<kWidth>(
+      [&](int i) HWY_ATTR { square[i] = kWhole || i < rows ? load(from[i]) : hn::Zero(kF32); });
+  unrolled<std::countr_zero(unsigned{kWidth})>([&](int) HWY_ATTR {
+    const std::array<Vector, kWidth> before = square;
+    unrolled<kWidth / 2>([&](int i) HWY_ATTR {
+      unzip(before[2 * i], before[2 * i + 1], square[i], square[i + kWidth / 2]);
+    });
+  });
+  unrolled<kWidth>([&](int i) HWY_ATTR { store(square[i], to[i]); });
+}
+
+inline void transpose(const ConstMatrix from, int rows, int columns, const Matrix to) {
+  for (int r = 0; r < rows; r += kWidth) {
+    const auto square = r + kWidth <= rows ? transpose_square<true> : transpose_square<false>;
+    for (int c = 0; c < columns; c += kWidth) square(from.from(r, c), rows - r, to.from(c, r));
+  }
+}
+
+/// Adding one to an exponent of all ones, which NaN and infinity have, carries into the sign.
+HWY_FLATTEN inline bool all_finite(const ConstMatrix matrix, int rows, int columns, bool paired) {
+  const uint32_t halves = paired ? 0x10001 : 0x10000;
+  auto carries = hn::Zero(kU32);
+  with_typed(rows_of(matrix, rows, columns), [&](const auto words) HWY_ATTR {
+    for (int r = 0; r < rows; ++r) {
+      for (int c = 0; c < columns; c += kWidth) {
+        const auto exponents =
+            hn::And(hn::BitCast(kU32, words.read(r, c)), hn::Set(kU32, 0x7F80 * halves));
+        carries = hn::Or(carries, hn::Add(exponents, hn::Set(kU32, 0x80 * halves)));
+      }
+    }
+  });
+  return hn::AllTrue(kU32,
+                     hn::Eq(hn::And(carries, hn::Set(kU32, 0x8000 * halves)), hn::Zero(kU32)));
+}
+
+inline void dot_rows(ConstMatrix left, ConstMatrix right, int rows, int columns, float* dots) {
+  for (int r = 0; r < rows; ++r) {
+    Vector sum = hn::Zero(kF32);
+    for (int c = 0; c < columns; c += kWidth)
+      sum = hn::MulAdd(load(left[r] + c), load(right[r] + c), sum);
+    dots[r] = sum_of(sum);
+  }
+}
+
+inline void blend(float* sum, float keep, const float* row, float factor, int columns) {
+  for (int c = 0; c < columns; c += kWidth) {
+    store(hn::MulAdd(load(row + c), splat(factor), hn::Mul(load(sum + c), splat(keep))), sum + c);
+  }
+}
+
+}  // namespace maskfuse::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

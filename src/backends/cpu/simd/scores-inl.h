@@ -1,0 +1,114 @@
+// What happens to scores apart from softmax: options, the mask, dropout. Each serves both layouts.
+#if defined(MASKFUSE_CPU_SIMD_SCORES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef MASKFUSE_CPU_SIMD_SCORES_INL_H_
+#undef MASKFUSE_CPU_SIMD_SCORES_INL_H_
+#else
+#define MASKFUSE_CPU_SIMD_SCORES_INL_H_
+#endif
+
+#include <cmath>
+
+#include "backends/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace maskfuse::cpu::HWY_NAMESPACE {
+
+/// Calls body(row, column) for the start of each vector of the patch.
+template <class Body>
+HWY_INLINE void for_each_vector(const Patch& patch, const Body& body) {
+  const bool key_major = patch.layout == Layout::kKeyMajor;
+  const Range keys = {0, patch.keys.size()};
+  const Range lanes = {patch.first_lane, patch.end_lane};
+  const Range rows = key_major ? keys : lanes;
+  const Range columns = key_major ? lanes : keys;
+  for (int row = rows.begin; row < rows.end; ++row) {
+    for (int column = columns.begin; column < columns.end; column += kWidth) body(row, column);
+  }
+}
+
+/// Replaces each score by change(score, lane, key), in loops that the compiler vectorises.
+template <class Change>
+HWY_INLINE void change_each(const Patch& given, const Matrix scores, const Change& change) {
+  const Patch patch = given;
+  const bool key_major = patch.layout == Layout::kKeyMajor;
+  for_each_vector(patch, [&](int row, int column) HWY_ATTR {
+    float* vector = scores[row] + column;
+    if (key_major) {
+#pragma omp simd
+      for (int i = 0; i < kWidth; ++i)
+        vector[i] = change(vector[i], column + i, patch.keys.begin + row);
+    } else {
+#pragma omp simd
+      for (int i = 0; i < kWidth; ++i)
+        vector[i] = change(vector[i], row, patch.keys.begin + column + i);
+    }
+  });
+}
+
+HWY_FLATTEN inline void adjust(const Patch& patch, const ScoreRule& given, const Matrix scores) {
+  const ScoreRule rule = given;
+  const bool capped = rule.softcap != 0;
+  const Vector scale = splat(capped ? rule.scale / rule.softcap : rule.scale);
+  for_each_vector(patch, [&](int row, int column) HWY_ATTR {
+    Vector score = hn::Mul(load(scores[row] + column), scale);
+    if (capped) {
+      const Vector squashed = tanh(score);
+      score = hn::Mul(squashed, splat(rule.softcap));
+      if (rule.softcap_slope.data != nullptr) {
+        store(hn::NegMulAdd(squashed, squashed, splat(1)), rule.softcap_slope[row] + column);
+      }
+    }
+    if (rule.bias.data != nullptr) {
+      const Vector bias = load(rule.bias[row] + column);
+      score = hn::IfThenElse(hn::Eq(bias, splat(kHiddenScore)), bias, hn::Add(score, bias));
+    }
+    store(score, scores[row] + column);
+  });
+  if (rule.alibi_slopes == nullptr) return;
+  change_each(patch, scores, [rule](float score, int lane, int32_t key) HWY_ATTR {
+    return score -
+           rule.alibi_slopes[lane] * static_cast<float>(std::abs(rule.positions[lane] - key));
+  });
+}
+
+HWY_INLINE void keep_if(LaneMask seen, float* scores) {
+  store(hn::IfThenElse(seen, load(scores), splat(kHiddenScore)), scores);
+}
+
+HWY_FLATTEN inline void hide(const Patch& given, const Matrix scores) {
+  const Patch patch = given;
+  const auto seen_by = [&](int key) {
+    return patch.columns == nullptr ? patch.lanes : patch.columns[key];
+  };
+  if (patch.layout == Layout::kKeyMajor) {
+    const Word all = range_word(patch.first_lane, patch.end_lane, 0);
+    for (int key = 0; key < patch.keys.size(); ++key) {
+      if (seen_by(key) == all) continue;
+      for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth)
+        keep_if(lane_mask(seen_by(key) >> lane), scores[key] + lane);
+    }
+    return;
+  }
+  std::array<uint32_t, kStreamedTileKeys> lanes;  // This layout has few lanes.
+  for (int key = 0; key < round_up(patch.keys.size(), kWidth); ++key)
+    lanes[key] = key < patch.keys.size() ? static_cast<uint32_t>(seen_by(key)) : 0;
+  for_each_vector(patch, [&](int lane, int key) HWY_ATTR {
+    const auto seen = hn::TestBit(hn::LoadU(kU32, &lanes[key]), hn::Set(kU32, 1U << lane));
+    keep_if(hn::RebindMask(kF32, seen), scores[lane] + key);
+  });
+}
+
+/// Multiplies, so that a dropped NaN stays NaN and a mark stays a mark.
+HWY_FLATTEN inline void drop(const Patch& patch, const Dropout& given, const uint32_t* streams,
+                             Matrix weights) {
+  const Dropout dropout = given;
+  const auto gain = std::bit_cast<uint32_t>(static_cast<float>(dropout.gain));
+  change_each(patch, weights, [=](float weight, int lane, int32_t key) HWY_ATTR {
+    return weight * std::bit_cast<float>(dropout.keeps(streams[lane], key) ? gain : 0U);
+  });
+}
+
+}  // namespace maskfuse::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,136 @@
+// Products for a few queries, which are bound by memory: K and V are read once, where they lie and
+// in their own dtype, with vectors along the channels.
+#if defined(MASKFUSE_CPU_SIMD_STREAM_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef MASKFUSE_CPU_SIMD_STREAM_INL_H_
+#undef MASKFUSE_CPU_SIMD_STREAM_INL_H_
+#else
+#define MASKFUSE_CPU_SIMD_STREAM_INL_H_
+#endif
+
+#include "backends/cpu/simd/product-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace maskfuse::cpu::HWY_NAMESPACE {
+
+/// How far prefetches run ahead. Memory is fastest when asked in address order and without a pause.
+template <class T>
+HWY_INLINE int lead_rows(const ConstRows& rows) {
+  constexpr int kLeadBytes = 6144;
+  return ceil_div<int>(kLeadBytes, rows.channels * sizeof(T));
+}
+
+template <class T>
+constexpr int lines_of(int elements) {
+  return ceil_div<int>(elements * sizeof(T), kCacheLine);
+}
+
+/// Adds neighbouring lanes of the vectors, laid end to end, until one vector is left. After kWidth
+/// vectors in all, lane i holds the sum of vector i.
+template <int kCount>
+HWY_INLINE Vector fold(const Vector* vectors) {
+  if constexpr (kCount == 1) {
+    return vectors[0];
+  } else {
+    Vector even;
+    Vector odd;
+    unzip(fold<kCount / 2>(vectors), fold<kCount / 2>(vectors + kCount / 2), even, odd);
+    return hn::Add(even, odd);
+  }
+}
+
+/// The scores of kLanes queries with a vector's worth of keys. Past the last key it repeats that.
+template <class T, int kLanes>
+HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstRows keys, int first,
+                                         const Matrix scores, Sweep& ahead) {
+  constexpr int kKeys = std::min(kWidth, kHas32Registers || kLanes < 3 ? 4 : 2);
+  Sweep sweep = ahead;
+  auto partial = zero_tile<kLanes, kWidth / kKeys>();
+  for (int key = 0; key < kWidth && first + key < keys.count; key += kKeys) {
+    std::array<const T*, kKeys> rows;
+    unrolled<kKeys>([&](int k) HWY_ATTR {
+      rows[k] = static_cast<const T*>(keys.data) +
+                std::min(first + key + k, keys.count - 1) * keys.stride;
+    });
+    auto sums = zero_tile<kLanes, kKeys>();
+    for (int c = 0; c < keys.channels; c += kWidth) {
+      unrolled<lines_of<T>(kKeys * kWidth)>([&](int) { sweep.step(); });
+      unrolled<kKeys>([&](int k) HWY_ATTR {
+        const Vector channels = load(rows[k] + c);
+        unrolled<kLanes>([&](int l) HWY_ATTR {
+          sums[l][k] = hn::MulAdd(load(queries[l] + c), channels, sums[l][k]);
+        });
+      });
+    }
+    unrolled<kLanes>([&](int l)
+                         HWY_ATTR { partial[l][key / kKeys] = fold<kKeys>(sums[l].data()); });
+  }
+  ahead = sweep;
+  unrolled<kLanes>(
+      [&](int l) HWY_ATTR { store(fold<kWidth / kKeys>(partial[l].data()), scores[l] + first); });
+}
+
+/// Gives the bits that `multiply` gives for the band, so that a guarded product can stand in.
+template <class T, int kLanes, int kVectors>
+HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const ConstRows values,
+                                           Range band, int column, const Matrix to, Sweep& ahead) {
+  Sweep sweep = ahead;
+  auto sums = zero_tile<kLanes, kVectors>();
+  for (int key = band.begin; key < band.end; ++key) {
+    const T* row = static_cast<const T*>(values.data) + key * values.stride + column;
+    unrolled<lines_of<T>(kVectors * kWidth)>([&](int) { sweep.step(); });
+    unrolled<kVectors>([&](int v) HWY_ATTR {
+      const Vector channels = load(row + v * kWidth);
+      unrolled<kLanes>([&](int l) HWY_ATTR {
+        sums[l][v] = hn::MulAdd(splat(weights[l][key]), channels, sums[l][v]);
+      });
+    });
+  }
+  ahead = sweep;
+  if (band.begin > 0) add_tile<kLanes, kVectors>(to.from(0, column), nullptr, sums);
+  store_tile<kLanes, kVectors>(sums, to.from(0, column));
+}
+
+/// Calls group(size as a constant, first lane) for groups of 4, 2 and 1 lanes.
+template <class Group>
+HWY_INLINE void for_each_lane_group(int lanes, const Group& group) {
+  for (int lane = 0; lane + 4 <= lanes; lane += 4) group(std::integral_constant<int, 4>(), lane);
+  if ((lanes & 2) != 0) group(std::integral_constant<int, 2>(), lanes & ~3);
+  if ((lanes & 1) != 0) group(std::integral_constant<int, 1>(), lanes - 1);
+}
+
+inline void stream_keys(ConstMatrix queries, int lanes, const ConstRows& keys, Matrix scores) {
+  with_element_type(keys.dtype, [&]<class T>(T) HWY_ATTR {
+    const int lead = lead_rows<T>(keys);
+    Sweep idle = Sweep::idle(queries.data);
+    for (int first = 0; first < keys.count; first += kWidth) {
+      Sweep sweep(keys, first + lead);
+      for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
+        score_keys<T, size>(queries.from(lane), keys, first, scores.from(lane),
+                            lane == 0 ? sweep : idle);
+      });
+    }
+  });
+}
+
+inline void stream_values(ConstMatrix weights, int lanes, const ConstRows& values, Matrix sums) {
+  with_element_type(values.dtype, [&]<class T>(T) HWY_ATTR {
+    const int lead = lead_rows<T>(values);
+    const int band_keys = band_size(values);
+    Sweep idle = Sweep::idle(weights.data);
+    for (int first = 0; first < values.count; first += band_keys) {
+      const Range band = {first, std::min(first + band_keys, values.count)};
+      Sweep sweep(values, first + lead);
+      for_each_panel(values.channels / kWidth, [&](auto vectors, int column) HWY_ATTR {
+        for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
+          weigh_values<T, size, decltype(vectors)::value>(
+              weights.from(lane), values, band, column, sums.from(lane), lane == 0 ? sweep : idle);
+        });
+      });
+    }
+  });
+}
+
+}  // namespace maskfuse::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,86 @@
+#include "backends/reference/softmax_row.h"
+
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "core/elements.h"
+
+namespace maskfuse::reference {
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+std::vector<Term> score_visible_keys(const Problem& problem, int64_t b, int64_t h, int64_t i) {
+  const std::vector<double> query = read_row(problem.q, b, h, i);
+  const uint32_t stream = problem.dropout.row_stream(b, h, i);
+  std::vector<Term> terms;
+
+  const auto add_term = [&](int32_t j) {
+    const double bias = problem.bias ? get(*problem.bias, b, h, i, j) : 0.0;
+    if (bias == kHidden) return;
+    double score = problem.scale * dot(query, read_row(problem.k, b, h / problem.group(), j));
+    double slope = problem.scale;
+    if (problem.softcap) {
+      const double squashed = std::tanh(score / *problem.softcap);
+      score = *problem.softcap * squashed;
+      slope *= 1.0 - squashed * squashed;
+    }
+    score += bias;
+    if (problem.alibi) {
+      score -= get(*problem.alibi, h) * static_cast<double>(std::abs(i + problem.offset(b) - j));
+    }
+    const double gain = problem.dropout.keeps(stream, j) ? problem.dropout.gain : 0.0;
+    if (score != kHidden) terms.push_back({j, score, slope, 0.0, gain});
+  };
+
+  const PlanView plan = problem.plan->view();
+  const Row row = plan.row(b, h, i);
+  for (const Span& span : spans_of(plan, row)) {
+    for_each_interval(span, plan.pool, [&](int32_t begin, int32_t end) {
+      for (int32_t j = begin; j < end; ++j) add_term(j);
+    });
+  }
+  return terms;
+}
+
+}  // namespace
+
+SoftmaxRow softmax_row(const Problem& problem, int64_t b, int64_t h, int64_t i) {
+  SoftmaxRow row{.terms = score_visible_keys(problem, b, h, i)};
+  const double sink = problem.sinks ? get(*problem.sinks, h) : kHidden;
+  if (row.terms.empty()) {
+    row.sink_probability = sink == kHidden ? 0.0 : 1.0;
+    row.lse = sink;
+    return row;
+  }
+  double peak = sink;
+  for (const Term& term : row.terms) peak = std::max(peak, term.score);
+  double total = std::exp(sink - peak);
+  for (const Term& term : row.terms) total += std::exp(term.score - peak);
+
+  for (Term& term : row.terms) term.probability = std::exp(term.score - peak) / total;
+  row.sink_probability = std::exp(sink - peak) / total;
+  row.lse = peak + std::log(total);
+  return row;
+}
+
+std::vector<double> read_row(const ConstView& array, int64_t b, int64_t h, int64_t i) {
+  std::vector<double> values(array.shape[3]);
+  for (int64_t c = 0; c < array.shape[3]; ++c) values[c] = get(array, b, h, i, c);
+  return values;
+}
+
+void write_row(std::span<const double> values, const View& array, int64_t b, int64_t h, int64_t i) {
+  for (int64_t c = 0; c < array.shape[3]; ++c) put(values[c], array, b, h, i, c);
+}
+
+double dot(std::span<const double> left, std::span<const double> right) {
+  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+}
+
+void add_scaled(std::span<double> sum, double factor, std::span<const double> row) {
+  for (size_t c = 0; c < sum.size(); ++c) sum[c] += factor * row[c];
+}
+
+}  // namespace maskfuse::reference

@@ -1,0 +1,83 @@
+// Masks given as arrays. They are scanned into spans, so they skip work like any other.
+#include "mask/kinds/dense.h"
+#include "core/checks.h"
+#include "core/text.h"
+#include "mask/arguments.h"
+
+namespace maskfuse {
+namespace {
+
+class Dense final : public Rule {
+ public:
+  Dense(const Extents& shape, ScannedArray array, std::string text)
+      : Rule(dense_traits(shape, array.shape)), array_(std::move(array)), text_(std::move(text)) {}
+
+  void emit(const Slab& slab, RowList& out) const override {
+    const int64_t distinct = traits().by_query ? slab.rows : 1;
+    for (int64_t row = 0; row < distinct; ++row) {
+      const int64_t index = array_.row_index(slab, slab.first + row);
+      if (array_.shape[3] != 1) {
+        array_.table.emit_row(index, slab, out);
+        continue;
+      }
+      if (array_.table.contains(index, 0)) out.add({0, slab.keys});
+      out.end_row();
+    }
+    out.repeat_row(slab.rows - distinct);
+  }
+
+  std::string repr() const override { return text_; }
+
+ private:
+  ScannedArray array_;
+  std::string text_;
+};
+
+BiasMask from_array(std::string_view call, const ConstView& array, Encoding encoding) {
+  const ConstView given = mask_axes(call, "array", array);
+  const ConstView axes = without_repeats(given);
+  Table table = scan(call, axes, encoding, axes.shape[2] == 1);
+  const bool adds = table.adds;
+  return {dense_mask(given.shape, {axes.shape, std::move(table)},
+                     std::string(call) + "(" + array_text(array) + ")"),
+          adds};
+}
+
+}  // namespace
+
+ConstView without_repeats(ConstView array, int axes) {
+  for (int axis = 0; axis < axes && !array.empty(); ++axis) {
+    if (array.strides[axis] == 0) array.shape[axis] = 1;
+  }
+  return array;
+}
+
+Traits dense_traits(const Extents& given, const Extents& scanned) {
+  Traits traits = ScannedArray{scanned}.traits(given);
+  traits.by_query = scanned[2] != 1;
+  if (given[2] != 1) traits.queries = given[2];
+  if (given[3] != 1) traits.keys = given[3];
+  return traits;
+}
+
+Mask dense_mask(const Extents& shape, ScannedArray array, std::string text) {
+  return make_mask<Dense>(shape, std::move(array), std::move(text));
+}
+
+Mask from_dense(const ConstView& array) {
+  return from_array("from_dense", array, Encoding::kZeroOrOne).mask;
+}
+
+Mask from_additive(const ConstView& array) {
+  if (array.dtype == DType::kBool) {
+    fail<TypeError>("from_additive: array has dtype bool; use from_dense for it");
+  }
+  return from_array("from_additive", array, Encoding::kAdditive).mask;
+}
+
+BiasMask from_bias(const ConstView& array) {
+  Argument("from_bias", "array", array).is_floating();
+  return from_array("from_bias", array, Encoding::kBias);
+}
+
+}  // namespace maskfuse
