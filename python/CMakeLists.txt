@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_native PRIVATE maskfuse)
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)  # For the benchmark's probes.
 target_compile_definitions(_native PRIVATE MASKFUSE_VERSION="${PROJECT_VERSION}")
 install(TARGETS _native LIBRARY DESTINATION maskfuse COMPONENT python)
 

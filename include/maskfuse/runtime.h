@@ -22,10 +22,4 @@ std::vector<std::string> simd_targets();
 std::string simd_target();
 void set_simd_target(const std::string& name);
 
-/// Measures the float32 multiply-add rate of the target in use, in GFLOP/s.
-double fma_peak(int threads);
-
-/// Measures how fast main memory can be read, in GB/s. It takes 1 GiB and about a second.
-double read_bandwidth(int threads);
-
 }  // namespace maskfuse

@@ -1,6 +1,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "backends/cpu/peaks.h"
 #include "bindings.h"
 #include "gil.h"
 #include "maskfuse/maskfuse.h"
@@ -47,9 +48,10 @@ NB_MODULE(_native, module) {
   module.def("simd_targets", &maskfuse::simd_targets);
   module.def("simd_target", &maskfuse::simd_target);
   module.def("set_simd_target", &maskfuse::set_simd_target);
-  module.def("fma_peak", &maskfuse::fma_peak);
-  module.def("read_bandwidth", &maskfuse::read_bandwidth);
+  module.def("fma_peak", &maskfuse::cpu::fma_peak);
+  module.def("read_bandwidth", &maskfuse::cpu::read_bandwidth);
   maskfuse::python::bind_masks(module);
   maskfuse::python::bind_attention(module);
+  maskfuse::python::bind_explain(module);
   maskfuse::python::bind_kv_cache(module);
 }

@@ -2,6 +2,7 @@
 
 from maskfuse import _native, hf
 from maskfuse._attention import attention, attention_weights, merge
+from maskfuse._explain import Explanation, explain
 from maskfuse._threads import get_num_threads, set_num_threads
 from maskfuse.cache.kv_cache import KVCache
 from maskfuse.masks.constructors import (
@@ -27,6 +28,7 @@ __version__: str = _native.version
 
 __all__ = [
     "AuditReport",
+    "Explanation",
     "KVCache",
     "Leak",
     "Mask",
@@ -37,6 +39,7 @@ __all__ = [
     "causal",
     "chunks",
     "documents",
+    "explain",
     "from_additive",
     "from_dense",
     "from_function",

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "api/key_layout.h"
 #include "core/checks.h"
 #include "core/elements.h"
 #include "core/text.h"
@@ -50,7 +51,7 @@ void check_head_size(std::string_view call, std::string_view name, int64_t size)
 }
 
 void check_operands(std::string_view call, const ConstView& q, const ConstView& k,
-                    const std::optional<ConstView>& v) {
+                    const std::optional<ConstView>& v, const KeyLayout& layout) {
   Argument(call, "q", q).has_rank(4, 4, "4-D, [B, H, Lq, D]").is_floating();
   Argument(call, "k", k).has_rank(4, 4, "4-D, [B, Hkv, Lk, D]").has_dtype(q.dtype).is_on(q.device);
   const auto differ = [&](std::string_view what, int axis) {
@@ -58,7 +59,7 @@ void check_operands(std::string_view call, const ConstView& q, const ConstView& 
     fail(call, ": q has shape ", shape_text(q), " and k has shape ", shape_text(k), "; their ",
          what, " must agree");
   };
-  differ("batch sizes", 0);
+  if (!layout.pages && !layout.starts) differ("batch sizes", 0);
   differ("head sizes", 3);
   check_head_size(call, "q", q.shape[3]);
   if (k.shape[1] != q.shape[1] &&
@@ -89,46 +90,41 @@ ConstView checked_bias(std::string_view call, const ConstView& bias, const Probl
 /// Kernels hold these numbers in float32.
 bool fits_float(double value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
 
-void take_options(std::string_view call, const Options& options, Problem& problem) {
-  problem.scale = options.scale.value_or(1.0 / std::sqrt(static_cast<double>(problem.head_size)));
-  if (!fits_float(problem.scale)) fail(call, ": scale is ", problem.scale, "; it must be finite");
-
-  problem.softcap = options.softcap;
+Scoring checked_scoring(std::string_view call, const Options& options, const Problem& problem) {
+  const double scale =
+      options.scale.value_or(1 / std::sqrt(static_cast<double>(problem.head_size)));
+  if (!fits_float(scale)) fail(call, ": scale is ", scale, "; it must be finite");
   if (options.softcap && !(*options.softcap > 0.0 && fits_float(*options.softcap) &&
-                           fits_float(problem.scale / *options.softcap))) {
+                           fits_float(scale / *options.softcap))) {
     fail(call, ": softcap is ", *options.softcap, "; it must be positive and finite");
   }
-
-  if (options.bias) problem.bias = checked_bias(call, *options.bias, problem);
-  const auto per_head = [&](std::string_view name, const std::optional<ConstView>& array) {
-    if (array) {
-      Argument(call, name, *array)
-          .has_shape({problem.heads}, "[H]")
-          .is_floating()
-          .is_on(problem.q.device);
-    }
-    return array;
-  };
-  problem.sinks = per_head("sinks", options.sinks);
-  problem.alibi = per_head("alibi", options.alibi);
-
   if (!(options.dropout >= 0.0 && options.dropout <= 1.0)) {
     fail(call, ": dropout is ", options.dropout, "; it must be from 0 to 1");
   }
   if (options.dropout > 0.0 && !options.seed) {
     fail(call, ": dropout needs a seed; give a new one at each step, and the same to backward");
   }
-  problem.dropout = Dropout::with_chance(options.dropout, options.seed.value_or(0));
-
-  if (options.threads < 0) fail(call, ": threads is ", options.threads, "; it must be 0 or more");
-  problem.threads = options.threads > 0 ? options.threads : get_num_threads();
+  const auto per_head = [&](std::string_view name, const std::optional<ConstView>& array) {
+    if (!array) return ConstView();
+    Argument(call, name, *array)
+        .has_shape({problem.heads}, "[H]")
+        .is_floating()
+        .is_on(problem.q.device);
+    return *array;
+  };
+  return {.scale = scale,
+          .softcap = options.softcap.value_or(0.0),
+          .bias = options.bias ? checked_bias(call, *options.bias, problem) : ConstView(),
+          .sinks = per_head("sinks", options.sinks),
+          .alibi = per_head("alibi", options.alibi),
+          .dropout = Dropout::with_chance(options.dropout, options.seed.value_or(0))};
 }
 
 }  // namespace
 
 Problem make_problem(std::string_view call, const ConstView& q, const ConstView& k,
                      const std::optional<ConstView>& v, const Mask& mask, const Options& options) {
-  check_operands(call, q, k, v);
+  check_operands(call, q, k, v, options.layout);
   Problem problem;
   problem.q = q;
   problem.k = steppable(k);
@@ -137,20 +133,23 @@ Problem make_problem(std::string_view call, const ConstView& q, const ConstView&
   problem.heads = q.shape[1];
   problem.kv_heads = k.shape[1];
   problem.queries = q.shape[2];
-  problem.keys = k.shape[2];
   problem.head_size = q.shape[3];
   problem.value_size = problem.v.shape[3];
-  take_options(call, options, problem);
+  take_layout(call, options.layout, problem);
+  problem.scoring = checked_scoring(call, options, problem);
+  if (options.threads < 0) fail(call, ": threads is ", options.threads, "; it must be 0 or more");
+  problem.threads = options.threads > 0 ? options.threads : get_num_threads();
 
   const MaskShape shape = problem.mask_shape();
   problem.mask = &mask;
   problem.cuda = &options.cuda;
   if (q.device.is_host()) {
     problem.plan = Plan::of(call, mask, shape);
+    check_visible_keys_are_held(call, problem);
   } else {
     check_fits(call, mask, shape);
   }
-  if (problem.alibi) problem.offsets = query_offsets(call, mask, shape);
+  if (options.alibi) problem.offsets = query_offsets(call, mask, shape);
   return problem;
 }
 
@@ -175,8 +174,11 @@ Gradients check_gradients(const Problem& problem, const Options& options, const 
   per_row(kCall, "lse", upstream.lse, out);
   if (upstream.d_lse) per_row(kCall, "d_lse", *upstream.d_lse, out);
   like(kCall, "d_q", gradients.d_q, problem.q, "q's shape").is_writable();
-  like(kCall, "d_k", gradients.d_k, problem.k, "k's shape").is_writable();
-  like(kCall, "d_v", gradients.d_v, problem.v, "v's shape").is_writable();
+  ConstView k = problem.k;
+  k.shape = {problem.batch, problem.kv_heads, problem.keys, problem.head_size};
+  like(kCall, "d_k", gradients.d_k, k, "k's shape").is_writable();
+  like(kCall, "d_v", gradients.d_v, with_channels(k, problem.value_size), "v's shape")
+      .is_writable();
 
   const auto check_option = [&](std::string_view name, const std::optional<View>& gradient,
                                 const std::optional<ConstView>& input) {

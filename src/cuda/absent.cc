@@ -19,22 +19,6 @@ Mask scan(const ConstView& array, const Context& /*context*/) {
   refuse("from_dense", array.device);
 }
 
-void forward(const Problem& problem, const View& /*out*/, const std::optional<View>& /*lse*/) {
-  refuse("attention", problem.q.device);
-}
-
-void backward(const Problem& problem, const Upstream& /*upstream*/,
-              const Gradients& /*gradients*/) {
-  refuse("attention_backward", problem.q.device);
-}
-
-void weights(const Problem& problem, const View& /*weights*/) {
-  refuse("attention_weights", problem.q.device);
-}
-
-void merge(std::span<const ConstView> /*outs*/, std::span<const ConstView> /*lses*/,
-           const View& out, const View& /*lse*/, const Context& /*context*/) {
-  refuse("merge", out.device);
-}
+std::span<const Kernel> kernels(std::string_view call, Device device) { refuse(call, device); }
 
 }  // namespace maskfuse::cuda

@@ -1,16 +1,11 @@
 // The CUDA back end. Calls that suit Hopper's tensor cores take them, and the rest a plain path.
 #pragma once
 
-#include <span>
-
-#include "plan/problem.h"
+#include "backends/kernel.h"
 
 namespace maskfuse::cuda {
 
-void forward(const Problem& problem, const View& out, const std::optional<View>& lse);
-void backward(const Problem& problem, const Upstream& upstream, const Gradients& gradients);
-void weights(const Problem& problem, const View& weights);
-void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, const View& out,
-           const View& lse, const Context& context);
+/// Fastest first. A build without CUDA refuses the call.
+std::span<const Kernel> kernels(std::string_view call, Device device);
 
 }  // namespace maskfuse::cuda

@@ -3,9 +3,10 @@
 #include <memory>
 #include <optional>
 
+#include "layout/keys.h"
 #include "maskfuse/attention.h"
 #include "plan/plan.h"
-#include "score/dropout.h"
+#include "score/scoring.h"
 
 namespace maskfuse {
 
@@ -13,7 +14,8 @@ namespace maskfuse {
 struct Problem {
   ConstView q;
   ConstView k;
-  ConstView v;  ///< For `attention_weights`, k with no channels.
+  ConstView v;     ///< For `attention_weights`, k with no channels.
+  KeyStore store;  ///< Where in k and v each sample's keys lie.
 
   int64_t batch = 0;
   int64_t heads = 0;
@@ -23,13 +25,8 @@ struct Problem {
   int64_t head_size = 0;
   int64_t value_size = 0;
 
-  double scale = 1.0;
-  std::optional<double> softcap;
-  std::optional<ConstView> bias;  ///< Four axes, with stride 0 on those that broadcast.
-  std::optional<ConstView> sinks;
-  std::optional<ConstView> alibi;
+  Scoring scoring;
   PerSample offsets;  ///< Of p from i. Set only with alibi.
-  Dropout dropout;
 
   const Mask* mask = nullptr;
   std::shared_ptr<const Plan> plan;  ///< Null on a device, where the mask may have its own already.

@@ -27,7 +27,7 @@ Differentiator::Differentiator(const Problem& problem, const Kernels& kernels,
       d_outs_by_channel_(padded(problem.value_size), kBlockLanes),
       d_queries_by_channel_(problem.head_size, kBlockLanes),
       d_scores_(kTileKeys, kBlockLanes),
-      softcap_slope_(problem.softcap ? kTileKeys : 0, kBlockLanes),
+      softcap_slope_(problem.scoring.has_softcap() ? kTileKeys : 0, kBlockLanes),
       staging_(std::max(kTileKeys, kBlockLanes),
                std::max({problem.head_size, problem.value_size,
                          int64_t{gradients.d_bias ? kTileKeys : 0}})),
@@ -36,7 +36,7 @@ Differentiator::Differentiator(const Problem& problem, const Kernels& kernels,
 void Differentiator::run(const Visit& visit, const Wanted& wanted) {
   const TileList& list = *visit.tiles;
   block_ = visit.block;
-  sighted_ = problem_.bias ? 0 : list.lanes();
+  sighted_ = problem_.scoring.has_bias() ? 0 : list.lanes();
   const std::span<const Tile> tiles = list.tiles();
   if (!tiles.empty()) start(visit, wanted);
   for (size_t t = 0; t < tiles.size(); ++t) {
@@ -102,9 +102,10 @@ void Differentiator::read_operand(const ConstView& array, Range lanes, LaneOpera
 
 /// Leaves P in the scorer's scores, and in d_scores_ the gradient of q·k, or of the bias if wanted.
 Patch Differentiator::differentiate(const Tile& tile, const Wanted& wanted) {
-  const Matrix slope = problem_.softcap && !wanted.d_bias ? Matrix(softcap_slope_) : Matrix();
+  const Matrix slope =
+      problem_.scoring.has_softcap() && !wanted.d_bias ? Matrix(softcap_slope_) : Matrix();
   const Patch patch = scorer_.score(tile, true, slope);
-  if (wanted.sink_terms != nullptr && problem_.bias) {
+  if (wanted.sink_terms != nullptr && problem_.scoring.has_bias()) {
     for (Word unsure = tile.lanes & ~sighted_; unsure != 0; unsure &= unsure - 1) {
       const int lane = std::countr_zero(unsure);
       for (int key = 0; key < tile.size(); ++key)
@@ -114,8 +115,8 @@ Patch Differentiator::differentiate(const Tile& tile, const Wanted& wanted) {
   scorer_.multiply_by_lanes(patch, scorer_.values(tile), d_outs_by_channel_, d_scores_);
   scorer_.drop(patch, d_scores_);
   kernels_.differentiate_softmax(patch, softmax_,
-                                 wanted.d_bias ? 1.0F : static_cast<float>(problem_.scale), slope,
-                                 scorer_.scores(), d_scores_);
+                                 wanted.d_bias ? 1.0F : static_cast<float>(problem_.scoring.scale),
+                                 slope, scorer_.scores(), d_scores_);
   return patch;
 }
 
@@ -171,7 +172,7 @@ void Differentiator::write_queries(Word lanes) {
 
 void Differentiator::write_sink_terms(Word lanes, float* terms) const {
   block_.for_each_lane([&](int lane, int64_t head, int64_t query) {
-    const float sink = sink_of(problem_.sinks, head);
+    const float sink = sink_of(problem_.scoring.sinks, head);
     float& term = terms[(block_.sample * problem_.heads + head) * problem_.queries + query];
     if (sink == kHiddenScore) return;
     if ((lanes >> lane & 1) != 0) {

@@ -4,7 +4,9 @@
 #include "backends/cpu/attender.h"
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/tiler.h"
+#include "core/text.h"
 #include "core/threads.h"
+#include "maskfuse/runtime.h"
 
 namespace maskfuse::cpu {
 namespace {
@@ -79,7 +81,7 @@ class Forward {
       }
       if (segments_ == 1) {
         attender.attend(visit, partial);
-        write_result(kernels_, partial, visit.block, problem_.sinks, out_, lse_);
+        write_result(kernels_, partial, visit.block, problem_.scoring.sinks, out_, lse_);
       } else {
         attend_segment(*task, visit, attender);
       }
@@ -95,7 +97,7 @@ class Forward {
     if (--unfinished_[block] > 0) return;
     const auto parts = std::span(partials_).subspan(block * segments_, segments_);
     for (const auto& part : parts.subspan(1)) join(kernels_, *parts[0], *part);
-    write_result(kernels_, *parts[0], visit.block, problem_.sinks, out_, lse_);
+    write_result(kernels_, *parts[0], visit.block, problem_.scoring.sinks, out_, lse_);
     for (auto& part : parts) part.reset();
   }
 
@@ -114,6 +116,23 @@ class Forward {
 };
 
 }  // namespace
+
+Work work(const Problem& problem) {
+  const Partition partition(problem);
+  const Layout layout = layout_for(problem, kernels(), partition.most_lanes());
+  const auto store = TileStore::of(problem, kernels().tiling(layout));
+  Tiler tiler(problem, *store);
+  int64_t pairs = 0;
+  for (int64_t index = 0; index < problem.batch * partition.per_sample(); ++index) {
+    const Visit visit = tiler.visit(partition[index], all_keys(problem));
+    for (const Tile& tile : visit.tiles->tiles()) {
+      pairs += int64_t{tile.size()} * (layout == Layout::kLaneMajor
+                                           ? visit.block.lanes()
+                                           : lane_range(tile.lanes, kernels().width).size());
+    }
+  }
+  return {pairs, concat(simd_target(), layout == Layout::kLaneMajor ? ", streamed" : ", tiled")};
+}
 
 void forward(const Problem& problem, const View& out, const std::optional<View>& lse) {
   Forward(problem, out, lse).run();

@@ -23,7 +23,7 @@ void read_part(const Kernels& simd, const ConstView& out, const ConstView& lse, 
 }  // namespace
 
 void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, const View& out,
-           const View& lse) {
+           const View& lse, const cuda::Context& /*context*/) {
   const Kernels& simd = kernels();
   const int64_t heads = out.shape[1];
   const int64_t queries = out.shape[2];
@@ -45,7 +45,7 @@ void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, con
         read_part(simd, outs[p], lses[p], block, part);
         join(simd, joined, part);
       }
-      write_result(simd, joined, block, std::nullopt, out, lse);
+      write_result(simd, joined, block, {}, out, lse);
     }
   });
 }

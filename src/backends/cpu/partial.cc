@@ -25,8 +25,7 @@ void join(const Kernels& kernels, Partial& into, const Partial& other) {
 }
 
 void write_result(const Kernels& kernels, const Partial& partial, const Block& block,
-                  const std::optional<ConstView>& sinks, const View& out,
-                  const std::optional<View>& lse) {
+                  const ConstView& sinks, const View& out, const std::optional<View>& lse) {
   block.for_each_head([&](int64_t head, int first_lane) {
     const float sink = sink_of(sinks, head);
     PerLane<float> factors;

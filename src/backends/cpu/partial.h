@@ -25,8 +25,8 @@ struct Normaliser {
   float total;  ///< The log-sum-exp is peak + log(total).
 };
 
-inline float sink_of(const std::optional<ConstView>& sinks, int64_t head) {
-  return sinks ? static_cast<float>(get(*sinks, head)) : kHiddenScore;
+inline float sink_of(const ConstView& sinks, int64_t head) {
+  return sinks.data != nullptr ? static_cast<float>(get(sinks, head)) : kHiddenScore;
 }
 
 inline Normaliser normaliser(const Partial& partial, int lane, float sink) {
@@ -45,7 +45,6 @@ void join(const Kernels& kernels, Partial& into, const Partial& other);
 
 /// Normalises a block that has seen all of its keys, and writes it out.
 void write_result(const Kernels& kernels, const Partial& partial, const Block& block,
-                  const std::optional<ConstView>& sinks, const View& out,
-                  const std::optional<View>& lse);
+                  const ConstView& sinks, const View& out, const std::optional<View>& lse);
 
 }  // namespace maskfuse::cpu

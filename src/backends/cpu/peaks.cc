@@ -1,13 +1,13 @@
-// The machine's ceilings, which benchmarks report attention against.
+#include "backends/cpu/peaks.h"
+
 #include <algorithm>
 #include <chrono>
 
 #include "backends/cpu/kernels.h"
 #include "core/text.h"
 #include "core/threads.h"
-#include "maskfuse/runtime.h"
 
-namespace maskfuse {
+namespace maskfuse::cpu {
 namespace {
 
 /// The best rate, in 1e9 a second, of several rounds in which task(i) gives the amount that it did.
@@ -29,23 +29,21 @@ double best_rate(int threads, int64_t tasks, const Task& task) {
 }  // namespace
 
 double fma_peak(int threads) {
-  return best_rate(threads, int64_t{64} * threads,
-                   [](int64_t) { return cpu::kernels().spin(100'000); });
+  return best_rate(threads, int64_t{64} * threads, [](int64_t) { return kernels().spin(100'000); });
 }
 
 double read_bandwidth(int threads) {
   // 1 GiB, well past any cache, in pieces that are read as two streams at once.
   constexpr int kStreamFloats = 1 << 19;
   constexpr int64_t kPieces = 256;
-  const cpu::Scratch memory(2 * kPieces, kStreamFloats);
+  const Scratch memory(2 * kPieces, kStreamFloats);
   parallel_for(2 * kPieces, threads,
                [&](int64_t row) { std::fill(memory[row], memory[row + 1], 1.0F); });
   return best_rate(threads, kPieces, [&](int64_t piece) {
     float dot = 0;
-    cpu::kernels().dot_rows(memory.from(2 * piece), memory.from(2 * piece + 1), 1, kStreamFloats,
-                            &dot);
+    kernels().dot_rows(memory.from(2 * piece), memory.from(2 * piece + 1), 1, kStreamFloats, &dot);
     return 2.0 * sizeof(float) * dot;  // Every product is 1.
   });
 }
 
-}  // namespace maskfuse
+}  // namespace maskfuse::cpu

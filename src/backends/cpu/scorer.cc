@@ -9,8 +9,8 @@ constexpr int kLongestSum = 64;
 
 /// Softmax applies a plain positive scale for free, as long as it is far from the float's limits.
 bool needs_adjusting(const Problem& problem) {
-  return problem.softcap || problem.bias || problem.alibi || problem.scale < 1e-20 ||
-         problem.scale > 1e20;
+  return !problem.scoring.only_scales() || problem.scoring.scale < 1e-20 ||
+         problem.scoring.scale > 1e20;
 }
 
 }  // namespace
@@ -27,10 +27,10 @@ Scorer::Scorer(const Problem& problem, const Kernels& kernels, Layout layout)
                                                 : Scratch(kBlockLanes, problem.head_size)),
       staging_(std::max(most_keys(), kBlockLanes),
                std::max({problem.head_size, problem.value_size,
-                         int64_t{problem.bias ? most_keys() : 0}})),
+                         int64_t{problem.scoring.has_bias() ? most_keys() : 0}})),
       scores_(layout == Layout::kKeyMajor ? Scratch(kTileKeys, kBlockLanes)
                                           : Scratch(kWidestVector, most_keys())),
-      bias_(problem.bias ? kTileKeys : 0, kBlockLanes) {}
+      bias_(problem.scoring.has_bias() ? kTileKeys : 0, kBlockLanes) {}
 
 void Scorer::prefetch(const Visit& visit, std::initializer_list<const ConstView*> by_query) {
   const Word lanes = visit.tiles->lanes();
@@ -52,17 +52,17 @@ void Scorer::start(const Visit& visit) {
     queries_ = operands_.floats(operands_.lanes(problem_.q, block, query_memory_), query_memory_,
                                 kernels_.width);
   }
-  if (problem_.alibi) {
+  if (problem_.scoring.has_alibi()) {
     block.for_each_lane([&](int lane, int64_t head, int64_t query) {
       alibi_slopes_[lane] = query == block.first_query
-                                ? static_cast<float>(get(*problem_.alibi, head))
+                                ? static_cast<float>(get(problem_.scoring.alibi, head))
                                 : alibi_slopes_[lane - 1];
       positions_[lane] = static_cast<int32_t>(query + problem_.offset(block.sample));
     });
   }
-  if (problem_.dropout.active()) {
+  if (problem_.scoring.dropout.active()) {
     block.for_each_lane([&](int lane, int64_t head, int64_t query) {
-      streams_[lane] = problem_.dropout.row_stream(block.sample, head, query);
+      streams_[lane] = problem_.scoring.dropout.row_stream(block.sample, head, query);
     });
   }
 }
@@ -86,10 +86,10 @@ Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope
   }
   if (adjusts_) {
     kernels_.adjust(patch,
-                    {.scale = static_cast<float>(problem_.scale),
-                     .softcap = static_cast<float>(problem_.softcap.value_or(0.0)),
+                    {.scale = static_cast<float>(problem_.scoring.scale),
+                     .softcap = static_cast<float>(problem_.scoring.softcap),
                      .bias = read_bias(patch),
-                     .alibi_slopes = problem_.alibi ? alibi_slopes_.data() : nullptr,
+                     .alibi_slopes = problem_.scoring.has_alibi() ? alibi_slopes_.data() : nullptr,
                      .positions = positions_.data(),
                      .softcap_slope = softcap_slope},
                     scores_);
@@ -153,8 +153,8 @@ void Scorer::sum_over_keys(const Patch& patch, const KeyOperand& operand, Matrix
 
 /// In the layout of the scores.
 ConstMatrix Scorer::read_bias(const Patch& patch) {
-  if (!problem_.bias) return {};
-  const ConstView& bias = *problem_.bias;
+  if (!problem_.scoring.has_bias()) return {};
+  const ConstView& bias = problem_.scoring.bias;
   const ConstRows all = operands_.lanes(block_, staging_, bias.strides[1], [&](int64_t head) {
     return window_of(bias, block_.sample, head, block_.first_query, block_.queries,
                      patch.keys.begin, patch.keys.size());

@@ -18,7 +18,7 @@ class Scorer {
   int most_keys() const { return kernels_.tiling(layout_).most_keys; }
 
   /// A score of 1 from `score` stands for this much.
-  float unit() const { return adjusts_ ? 1.0F : static_cast<float>(problem_.scale); }
+  float unit() const { return adjusts_ ? 1.0F : static_cast<float>(problem_.scoring.scale); }
 
   /// Reads the queries of a block, which must have tiles.
   void start(const Visit& visit);
@@ -39,12 +39,13 @@ class Scorer {
 
   /// Whether the tile may hide a pair from a lane that sees something.
   bool may_hide(const Tile& tile) const {
-    return tile.first_column >= 0 || tile.lanes != tiles_->lanes() || problem_.bias;
+    return tile.first_column >= 0 || tile.lanes != tiles_->lanes() || problem_.scoring.has_bias();
   }
 
   /// Applies dropout, if there is any.
   void drop(const Patch& patch, Matrix weights) const {
-    if (problem_.dropout.active()) kernels_.drop(patch, problem_.dropout, streams_.data(), weights);
+    if (problem_.scoring.dropout.active())
+      kernels_.drop(patch, problem_.scoring.dropout, streams_.data(), weights);
   }
 
   ConstRows keys(Range range) { return keys_.read(block_, range); }

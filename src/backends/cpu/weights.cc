@@ -12,7 +12,7 @@ void write_block(const Problem& problem, const Kernels& simd, const Block& block
                  const View& weights) {
   PerLane<float> factors;
   block.for_each_lane([&](int lane, int64_t head, int64_t) {
-    factors[lane] = normaliser(partial, lane, sink_of(problem.sinks, head)).factor;
+    factors[lane] = normaliser(partial, lane, sink_of(problem.scoring.sinks, head)).factor;
   });
   Softmax softmax =
       partial.softmax;  // Its peaks are final, so updating it leaves them as they are.

@@ -20,7 +20,6 @@ void add_to(const View& array, double value, Index... index) {
 void backward_row(const Problem& problem, const Upstream& upstream, const Gradients& gradients,
                   int64_t b, int64_t h, int64_t i, KeyGradients& sums) {
   const SoftmaxRow row = softmax_row(problem, b, h, i);
-  const int64_t kv_head = h / problem.group();
   const std::vector<double> query = read_row(problem.q, b, h, i);
   const std::vector<double> d_out = read_row(upstream.d_out, b, h, i);
 
@@ -28,7 +27,7 @@ void backward_row(const Problem& problem, const Upstream& upstream, const Gradie
   std::vector<double> d_probabilities;
   double baseline = upstream.d_lse ? -get(*upstream.d_lse, b, h, i) : 0.0;
   for (const Term& term : row.terms) {
-    d_probabilities.push_back(term.gain * dot(d_out, read_row(problem.v, b, kv_head, term.key)));
+    d_probabilities.push_back(term.gain * dot(d_out, read_key(problem, problem.v, b, h, term.key)));
     baseline += term.probability * d_probabilities.back();
   }
 
@@ -36,7 +35,7 @@ void backward_row(const Problem& problem, const Upstream& upstream, const Gradie
   for (size_t t = 0; t < row.terms.size(); ++t) {
     const Term& term = row.terms[t];
     const double d_score = term.probability * (d_probabilities[t] - baseline);
-    add_scaled(d_query, d_score * term.slope, read_row(problem.k, b, kv_head, term.key));
+    add_scaled(d_query, d_score * term.slope, read_key(problem, problem.k, b, h, term.key));
     add_scaled(sums.d_k[term.key], d_score * term.slope, query);
     add_scaled(sums.d_v[term.key], term.probability * term.gain, d_out);
     if (gradients.d_bias) add_to(*gradients.d_bias, d_score, b, h, i, term.key);

@@ -19,12 +19,15 @@ void for_each_row(const Problem& problem, const Body& body) {
 
 }  // namespace
 
+Work work(const Problem& problem) {
+  return {problem.mask->count(problem.mask_shape()), "a pair at a time, in float64"};
+}
+
 void forward(const Problem& problem, const View& out, const std::optional<View>& lse) {
   for_each_row(problem, [&](int64_t b, int64_t h, int64_t i, const SoftmaxRow& row) {
     std::vector<double> sum(problem.value_size);
     for (const Term& term : row.terms) {
-      add_scaled(sum, term.probability * term.gain,
-                 read_row(problem.v, b, h / problem.group(), term.key));
+      add_scaled(sum, term.probability * term.gain, read_key(problem, problem.v, b, h, term.key));
     }
     write_row(sum, out, b, h, i);
     if (lse) put(row.lse, *lse, b, h, i);

@@ -8,7 +8,7 @@
 namespace maskfuse::reference {
 
 void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, const View& out,
-           const View& lse) {
+           const View& lse, const cuda::Context& /*context*/) {
   constexpr double kEmpty = -std::numeric_limits<double>::infinity();
   const auto [batch, heads, queries, value_size] = out.shape;
   for (int64_t task = 0; task < batch * heads * queries; ++task) {

@@ -2,16 +2,25 @@
 // is what the fast kernels are read against.
 #pragma once
 
-#include <span>
-
-#include "plan/problem.h"
+#include "backends/kernel.h"
 
 namespace maskfuse::reference {
 
+Work work(const Problem& problem);
 void forward(const Problem& problem, const View& out, const std::optional<View>& lse);
 void backward(const Problem& problem, const Upstream& upstream, const Gradients& gradients);
 void weights(const Problem& problem, const View& weights);
 void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, const View& out,
-           const View& lse);
+           const View& lse, const cuda::Context& context);
+
+inline constexpr Kernel kKernel = {
+    .name = "reference",
+    .why_not = [](const Problem&, Job, std::span<const View>) { return std::string(); },
+    .work = work,
+    .forward = forward,
+    .backward = backward,
+    .weights = weights,
+    .merges = [](DType) { return true; },
+    .merge = merge};
 
 }  // namespace maskfuse::reference

@@ -13,25 +13,20 @@ constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 std::vector<Term> score_visible_keys(const Problem& problem, int64_t b, int64_t h, int64_t i) {
   const std::vector<double> query = read_row(problem.q, b, h, i);
-  const uint32_t stream = problem.dropout.row_stream(b, h, i);
+  const Scoring& scoring = problem.scoring;
+  const uint32_t stream = scoring.dropout.row_stream(b, h, i);
   std::vector<Term> terms;
 
   const auto add_term = [&](int32_t j) {
-    const double bias = problem.bias ? get(*problem.bias, b, h, i, j) : 0.0;
-    if (bias == kHidden) return;
-    double score = problem.scale * dot(query, read_row(problem.k, b, h / problem.group(), j));
-    double slope = problem.scale;
-    if (problem.softcap) {
-      const double squashed = std::tanh(score / *problem.softcap);
-      score = *problem.softcap * squashed;
-      slope *= 1.0 - squashed * squashed;
-    }
-    score += bias;
-    if (problem.alibi) {
-      score -= get(*problem.alibi, h) * static_cast<double>(std::abs(i + problem.offset(b) - j));
-    }
-    const double gain = problem.dropout.keeps(stream, j) ? problem.dropout.gain : 0.0;
-    if (score != kHidden) terms.push_back({j, score, slope, 0.0, gain});
+    const double penalty =
+        scoring.has_alibi()
+            ? get(scoring.alibi, h) * static_cast<double>(std::abs(i + problem.offset(b) - j))
+            : 0.0;
+    const Score score =
+        scoring.score(dot(query, read_key(problem, problem.k, b, h, j)),
+                      scoring.has_bias() ? get(scoring.bias, b, h, i, j) : 0.0, penalty);
+    const double gain = scoring.dropout.keeps(stream, j) ? scoring.dropout.gain : 0.0;
+    if (score.value != kHidden) terms.push_back({j, score.value, score.slope, 0.0, gain});
   };
 
   const PlanView plan = problem.plan->view();
@@ -48,7 +43,7 @@ std::vector<Term> score_visible_keys(const Problem& problem, int64_t b, int64_t 
 
 SoftmaxRow softmax_row(const Problem& problem, int64_t b, int64_t h, int64_t i) {
   SoftmaxRow row{.terms = score_visible_keys(problem, b, h, i)};
-  const double sink = problem.sinks ? get(*problem.sinks, h) : kHidden;
+  const double sink = problem.scoring.has_sinks() ? get(problem.scoring.sinks, h) : kHidden;
   if (row.terms.empty()) {
     row.sink_probability = sink == kHidden ? 0.0 : 1.0;
     row.lse = sink;
@@ -69,6 +64,12 @@ std::vector<double> read_row(const ConstView& array, int64_t b, int64_t h, int64
   std::vector<double> values(array.shape[3]);
   for (int64_t c = 0; c < array.shape[3]; ++c) values[c] = get(array, b, h, i, c);
   return values;
+}
+
+std::vector<double> read_key(const Problem& problem, const ConstView& array, int64_t b, int64_t h,
+                             int64_t j) {
+  const KeyPlace place = problem.store.place(b, j);
+  return read_row(array, place.slab, h / problem.group(), place.row);
 }
 
 void write_row(std::span<const double> values, const View& array, int64_t b, int64_t h, int64_t i) {

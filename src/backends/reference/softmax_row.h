@@ -28,6 +28,10 @@ SoftmaxRow softmax_row(const Problem& problem, int64_t b, int64_t h, int64_t i);
 std::vector<double> read_row(const ConstView& array, int64_t b, int64_t h, int64_t i);
 void write_row(std::span<const double> values, const View& array, int64_t b, int64_t h, int64_t i);
 
+/// Key j of k or v, as query head h reads it.
+std::vector<double> read_key(const Problem& problem, const ConstView& array, int64_t b, int64_t h,
+                             int64_t j);
+
 double dot(std::span<const double> left, std::span<const double> right);
 
 /// sum += factor · row

@@ -19,13 +19,15 @@ constexpr int32_t kLeastPartTiles = 4;
 Variant variant_of(const Problem& problem) {
   return {.dtype = problem.q.dtype,
           .channels = std::max(problem.head_size, problem.value_size) <= 64 ? 64 : 128,
-          .options = problem.softcap || problem.alibi || problem.dropout.active()};
+          .options = problem.scoring.has_softcap() || problem.scoring.has_alibi() ||
+                     problem.scoring.dropout.active()};
 }
 
 Units units_of(const Problem& problem) {
-  const double unit = problem.softcap.value_or(problem.scale);
+  const Scoring& scoring = problem.scoring;
+  const double unit = scoring.has_softcap() ? scoring.softcap : scoring.scale;
   return {static_cast<float>(unit), static_cast<float>(unit * std::numbers::log2e),
-          problem.softcap ? static_cast<float>(problem.scale / unit) : 0.0F};
+          scoring.has_softcap() ? static_cast<float>(scoring.scale / unit) : 0.0F};
 }
 
 ConstView mappable(Session& session, const ConstView& array) {
@@ -78,13 +80,19 @@ void decode(Session& session, const Problem& problem, ForwardArguments& argument
 
 }  // namespace
 
-bool suits(const Session& session, const Problem& problem, std::initializer_list<View> results) {
+std::string why_not(const Session& session, const Problem& problem, std::span<const View> results) {
   const auto fits = [](int64_t channels) { return channels <= kMaxChannels && channels % 8 == 0; };
   const auto moderate = [](double factor) { return factor > 0x1p-30 && factor < 0x1p30; };
-  return size_of(problem.q.dtype) == 2 && fits(problem.head_size) && fits(problem.value_size) &&
-         problem.keys > 0 && !problem.bias && moderate(problem.scale) &&
-         moderate(problem.softcap.value_or(1.0)) && std::ranges::all_of(results, is_mappable) &&
-         session.on_hopper();
+  const Scoring& scoring = problem.scoring;
+  if (!session.on_hopper()) return "it needs a Hopper GPU";
+  if (size_of(problem.q.dtype) != 2) return "it takes float16 and bfloat16";
+  if (!fits(problem.head_size) || !fits(problem.value_size))
+    return "it takes head sizes that are multiples of 8, up to 128";
+  if (problem.keys == 0) return "there are no keys";
+  if (scoring.has_bias()) return "it takes no bias";
+  if (!moderate(scoring.scale) || (scoring.has_softcap() && !moderate(scoring.softcap)))
+    return "it takes a scale and a softcap between 2^-30 and 2^30";
+  return std::ranges::all_of(results, is_mappable) ? "" : "the results' rows are not aligned";
 }
 
 void forward(Session& session, const Problem& problem, const View& out, const View& lse) {

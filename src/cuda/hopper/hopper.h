@@ -1,15 +1,16 @@
 // Attention on Hopper's tensor cores.
 #pragma once
 
-#include <initializer_list>
+#include <span>
+#include <string>
 
 #include "cuda/runtime/session.h"
 #include "plan/problem.h"
 
 namespace maskfuse::cuda::hopper {
 
-/// Whether these kernels cover the problem, and can write the results where they lie.
-bool suits(const Session& session, const Problem& problem, std::initializer_list<View> results);
+/// Empty if these kernels cover the problem, and can write the results where they lie.
+std::string why_not(const Session& session, const Problem& problem, std::span<const View> results);
 
 /// An `lse` with null data is not written.
 void forward(Session& session, const Problem& problem, const View& out, const View& lse);

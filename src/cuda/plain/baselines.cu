@@ -62,7 +62,7 @@ void sink_gradient(Session& session, const Problem& problem, const Upstream& ups
                    const View& d_sinks) {
   const ConstView rows = baselines(session, plan_for(session, problem), upstream);
   with_real(d_sinks.dtype, [&]<class Real>(Real) {
-    launch(session, sum_sink_gradient<Real>, {problem.heads, kSinkThreads}, *problem.sinks,
+    launch(session, sum_sink_gradient<Real>, {problem.heads, kSinkThreads}, problem.scoring.sinks,
            upstream.lse, rows, d_sinks);
   });
 }

@@ -19,7 +19,7 @@ PAST_THE_LIMITS = {
     "mf.padding_mask(np.zeros((2**30, 0), int))": "ValueError.*limit of 4 GiB",
     "mf.causal().at(-2**62)": "ValueError.*within the length limit",
     "mf.from_dense(np.broadcast_to(True, (2, 2**40)))": "ValueError.*key length.*the limit",
-    "mf.attention(*[np.zeros((1, 1, 2, 10**5))] * 3)": "ValueError.*head size 100000.*to 512",
+    "mf.attention(*[np.zeros((1, 1, 2, 10**5))] * 3)": "ValueError.*head size 100000.*to 1024",
     "(mf.causal() & mf.prefix(range(999))).plan(2**27, 2**27)": "ValueError.*limit of 4 GiB",
     "mf.causal().count(2**10, 2**10, batch=2**40, heads=2**20)": "ValueError.*64 bits",
     "grown(lambda m: ~(m | mf.window(1)))": "ValueError.*limit of 256 levels",
