@@ -5,6 +5,7 @@ project(maskfuse VERSION ${version} LANGUAGES CXX)
 
 option(MASKFUSE_PYTHON "Build the Python module" OFF)
 option(MASKFUSE_CUDA "Build the CUDA back end" OFF)
+option(MASKFUSE_CUDA_ON_HOST "Build the CUDA kernels for the host too, for the Python tests" OFF)
 option(MASKFUSE_TESTS "Build the C++ tests" OFF)
 option(MASKFUSE_EXAMPLES "Build the C++ example and the benchmark's C++ program" OFF)
 set(MASKFUSE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")

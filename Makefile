@@ -3,6 +3,7 @@ SHELL := bash
 PYTHON ?= python3
 CUDA ?= $(if $(shell command -v nvcc),ON,OFF)
 CROSS ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
+CUDA_ON_HOST ?= ON
 FUZZ_SECONDS ?= 60
 
 export CROSS
@@ -13,7 +14,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 CORES := $(shell getconf _NPROCESSORS_ONLN)
 CXX_FILES = $(shell find $(wildcard include src python tests bench examples) \
                     -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
-TIDY_FILES = $(filter-out src/cuda/%,$(filter %.cc,$(CXX_FILES)))
+TIDY_FILES = $(filter-out src/cuda/% src/backends/cuda/%,$(filter %.cc,$(CXX_FILES)))
 # Ninja would complain of the job server that MAKEFLAGS names, which make does not pass on.
 build = cmake --preset $(1) --log-level=WARNING && MAKEFLAGS= cmake --build build/$(1) $(2) -- --quiet
 
@@ -21,6 +22,7 @@ build = cmake --preset $(1) --log-level=WARNING && MAKEFLAGS= cmake --build buil
         test-tsan test-cross test-packages gpu-check fuzz clang clean
 
 demo: CUDA = OFF
+demo: CUDA_ON_HOST = OFF
 demo: module
 	maskfuse demo
 
@@ -48,7 +50,8 @@ checks: .venv/test.done test-cpp test-python types tidy lint
 
 module: .venv/build.done | $(if $(filter-out demo module,$(MAKECMDGOALS)),.venv/test.done)
 	uv pip install --no-build-isolation --reinstall-package maskfuse --editable . \
-	  -C build-dir=build/python -C cmake.define.MASKFUSE_CUDA=$(CUDA)
+	  -C build-dir=build/python -C cmake.define.MASKFUSE_CUDA=$(CUDA) \
+	  -C cmake.define.MASKFUSE_CUDA_ON_HOST=$(CUDA_ON_HOST)
 
 # What `make test` runs
 

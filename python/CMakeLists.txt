@@ -26,3 +26,7 @@ if(NOT MASKFUSE_SANITIZE)
     MODULE _native OUTPUT ${stub} PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
   install(FILES ${stub} DESTINATION maskfuse COMPONENT python)
 endif()
+
+if(MASKFUSE_CUDA_ON_HOST)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/cuda_on_host cuda_on_host)
+endif()

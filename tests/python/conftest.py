@@ -13,8 +13,8 @@ def pytest_addoption(parser):
 
 
 def back_ends():
-    """Each SIMD target that this machine runs, and CUDA if the build and the machine have it."""
-    cuda = ["cuda"] if _native.has_cuda and torch.cuda.is_available() else []
+    """Each SIMD target that this machine runs, and CUDA if it has a GPU, whatever was built."""
+    cuda = ["cuda"] if torch.cuda.is_available() else []
     return [*_native.simd_targets(), *cuda]
 
 

@@ -9,10 +9,9 @@ import torch
 import maskfuse as mf
 import test_guarantee_hidden as hidden
 import test_guarantee_repeatable as repeatable
-from on_gpu import assert_equal, needs_gpu, normal, qkv, with_gradients
+from cuda_problems import tensor_core_problem
+from on_gpu import assert_equal, assert_takes_tensor_cores, needs_gpu, normal, qkv, with_gradients
 from oracle import Judge
-from problems import LAYOUTS, sized_problem
-from random_masks import MaskMaker, pick
 
 pytestmark = needs_gpu
 
@@ -24,34 +23,11 @@ def device():
 
 @pytest.fixture(scope="module")
 def problem(request):
-    rng = np.random.default_rng([request.param, 1])
-    q_len = int(rng.integers(*[(17, 600), (1, 17), (100, 400)][request.param % 3]))
-    k_len = [q_len, int(rng.integers(1, 3000)), int(rng.integers(1, 700))][request.param % 3]
-    kv_heads, size = pick(rng, 1, 2), pick(rng, 8, 40, 64, 64, 64, 80, 128, 128, 128)
-    shape = (pick(rng, 1, 2), kv_heads * pick(rng, 1, 2, 6 if q_len < 17 else 3), q_len, k_len)
-    options = {
-        "scale": 0.05,
-        "softcap": pick(rng, 2.0, 50.0),
-        "sinks": torch.from_numpy(rng.standard_normal(shape[1])).float(),
-        "alibi": torch.from_numpy(0.5 ** rng.integers(2, 11, shape[1])).float(),
-        "dropout": 0.25,
-    }
-    chance = pick(rng, 0, 0.4)
-    options = {name: value for name, value in options.items() if rng.random() < chance}
-    expression, offsets = MaskMaker(rng, *shape, inner_offsets="alibi" not in options).whole()
-    return sized_problem(
-        rng,
-        pick(rng, torch.float16, torch.bfloat16),
-        shape,
-        kv_heads=kv_heads,
-        head_size=size,
-        value_size=pick(rng, size, size, size, 24, 128),
-        d_lse=pick(rng, None, None, torch.from_numpy(rng.standard_normal(shape[:3])).float()),
-        expression=expression,
-        offsets=offsets,
-        options=options | ({"seed": request.param} if "dropout" in options else {}),
-        layouts=tuple(pick(rng, "contiguous", "heads-inner", *LAYOUTS) for _ in range(4)),
-    )
+    problem = tensor_core_problem(request.param)
+    options = {n: x.cuda() if torch.is_tensor(x) else x for n, x in problem.options.items()}
+    inputs = (x.cuda() for x in (problem.q, problem.k, problem.v))
+    assert_takes_tensor_cores(*inputs, problem.mask, **options)
+    return problem
 
 
 def test_accuracy(problem):
@@ -80,6 +56,7 @@ class TestManyTasksForEachMultiprocessor:
     def test_results_agree_with_the_plain_path(self, name, size):
         inputs, d_out = qkv(12, 16, 1100, 1100, size, kv_heads=8), normal(12, 16, 1100, size)
         attend = partial(mf.attention, mask=CROWDED_MASKS[name]())
+        assert_takes_tensor_cores(*inputs, **attend.keywords)
         wide = with_gradients(attend, [x.float() for x in inputs], d_out)
         for got, expected in zip(with_gradients(attend, inputs, d_out), wide, strict=True):
             errors = (got - expected).norm(dim=-1)
@@ -95,6 +72,7 @@ class TestManyTasksForEachMultiprocessor:
         *dirty, dirty_d_out = map(
             partial(torch.where, other=torch.nan), (rows, keys, keys, rows), (*inputs, d_out)
         )
+        assert_takes_tensor_cores(*inputs, mask)
         attend = partial(mf.attention, mask=mask)
         assert_equal(
             with_gradients(attend, dirty, dirty_d_out), with_gradients(attend, inputs, d_out)
@@ -106,6 +84,7 @@ def test_decoding_with_many_parts_and_nan_in_the_padding(q_len, k_len):
     q, k, v = qkv(6, 24, q_len, k_len, 128, kv_heads=4)
     lengths = torch.linspace(0, k_len, 6).long()
     mask = mf.causal() & mf.padding(lengths, side="left")
+    assert_takes_tensor_cores(q, k, v, mask)
     out = mf.attention(q, k, v, mask)
     expected = mf.attention(q.float(), k.float(), v.float(), mask)
     assert ((out - expected).norm(dim=-1) <= 0.01 * expected.norm(dim=-1)).all()
@@ -118,6 +97,7 @@ def test_decoding_with_many_parts_and_nan_in_the_padding(q_len, k_len):
 def test_a_visible_infinity_keeps_its_sign(q_len):
     q, k, v = qkv(1, 1, q_len, 300)
     v[..., -2, 0], v[..., -2, 1], v[..., -1, :2] = torch.inf, -torch.inf, torch.nan
+    assert_takes_tensor_cores(q, k, v, mf.causal())
     out = mf.attention(q, k, v, mf.causal())[0, 0]
     assert out[-2, :2].tolist() == [torch.inf, -torch.inf]
     assert out[-1, :2].isnan().all()

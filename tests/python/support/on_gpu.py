@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from maskfuse import _native
+import maskfuse as mf
 
-HAS_GPU = _native.has_cuda and torch.cuda.is_available()
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU and MASKFUSE_CUDA=ON")
+# Only the machine decides, so that a build whose CUDA is missing or broken fails.
+HAS_GPU = torch.cuda.is_available()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
 
 def normal(*shape, dtype=torch.bfloat16):
@@ -17,6 +18,12 @@ def qkv(batch, heads, q_len, k_len, size=64, *, kv_heads=None, dtype=torch.bfloa
     torch.manual_seed(0)
     shapes = [(heads, q_len)] + 2 * [(kv_heads or heads, k_len)]
     return [normal(batch, *shape, size, dtype=dtype) for shape in shapes]
+
+
+def assert_takes_tensor_cores(q, k, v, mask=None, **options):
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("the tensor-core kernels need a Hopper GPU")
+    assert mf.explain(q, k, v, mask, **options).kernel == "cuda-sm90"
 
 
 def with_gradients(attend, inputs, d_out):

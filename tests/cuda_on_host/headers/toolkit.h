@@ -1,0 +1,5 @@
+// Takes the place of every header of CUDA and CUTLASS.
+#pragma once
+
+#include "headers/libraries.h"
+#include "headers/ptx.h"

@@ -1,0 +1,91 @@
+"""The CUDA kernels on the host, by way of the stand-in in tests/cuda_on_host."""
+
+import cuda_on_host  # `make module` builds it.
+import torch
+
+from maskfuse import _native
+from problems import LAYOUTS
+
+MOST_DECODED_QUERIES = 16
+
+
+def unwritten(shape, dtype):
+    return torch.full(tuple(shape), torch.nan, dtype=dtype)
+
+
+def wide(dtype):
+    return torch.promote_types(dtype, torch.float32)
+
+
+class StandIn:
+    """Each call runs its warps in a new order, and asserts that it took the kernels of `family`."""
+
+    def __init__(self, family):
+        self.family = family
+        self.deterministic = True
+        self.multiprocessors = 2
+        self.mistakes = {}
+        self.calls = 0
+        self.launches = []
+
+    def call(self, function, *arguments, kernels):
+        self.calls += 1
+        capability = 9 if self.family == "sm90" else 8
+        mistake = self.mistakes.get(function.__name__, ("", -1))
+        cuda_on_host.configure(self.calls, self.multiprocessors, capability, *mistake)
+        cuda_on_host.take_launches()
+        result = function(*arguments)
+        launches = cuda_on_host.take_launches()
+        assert kernels <= set(launches), launches
+        self.launches += launches
+        return result
+
+    def scan(self, array):
+        return self.call(cuda_on_host.scan, array, kernels={"scan_row"})
+
+    def run(self, problem, _device=None, *, backward=True, mask=None, **more):
+        """What `Problem.run` gives. `mask` is a native one, and `more` are arrays of the call."""
+        names = ("q", "k", "v", "d_out")
+        call = {
+            name: LAYOUTS[layout](getattr(problem, name))
+            for name, layout in zip(names, problem.layouts, strict=True)
+        }
+        call |= problem.options | more | {"deterministic": self.deterministic}
+        mask = native(problem.mask) if mask is None else mask
+        dtype, tuned = problem.q.dtype, self.family == "sm90"
+
+        results = {
+            "out": unwritten(problem.d_out.shape, dtype),
+            "lse": unwritten(problem.shape[:3], wide(dtype)),
+        }
+        kernels = {"forward_kernel" if tuned else "attend"}
+        if tuned and problem.shape[2] <= MOST_DECODED_QUERIES:
+            kernels.add("join_parts")
+        self.call(cuda_on_host.forward, mask, call | results, kernels=kernels)
+        if not backward:
+            return results
+
+        inputs = {name: getattr(problem, name) for name in "qkv"}
+        inputs |= {name: call[name] for name in ("bias", "sinks") if name in call}
+        for name, x in inputs.items():
+            results[f"d_{name}"] = unwritten(x.shape, dtype if name in "qkv" else wide(dtype))
+        if problem.d_lse is not None:
+            call["d_lse"] = problem.d_lse.to(wide(dtype))
+        kernels = {"backward_kernel" if tuned else "row_gradients"}
+        self.call(cuda_on_host.backward, mask, call | results, kernels=kernels)
+        return results | {f"d_{n}": results[f"d_{n}"].to(x.dtype) for n, x in inputs.items()}
+
+    def weights(self, problem):
+        result = unwritten(problem.shape, problem.q.dtype)
+        call = problem.options | {"q": problem.q, "k": problem.k, "weights": result}
+        self.call(cuda_on_host.weights, native(problem.mask), call, kernels={"weigh"})
+        return result
+
+    def merge(self, outs, lses):
+        results = [unwritten(x.shape, x.dtype) for x in (outs[0], lses[0])]
+        self.call(cuda_on_host.merge, outs, lses, *results, kernels={"merge_row"})
+        return results
+
+
+def native(mask):
+    return _native.Mask() if mask is None else mask._native
