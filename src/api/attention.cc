@@ -5,12 +5,14 @@
 
 #include "api/validate.h"
 #include "backends/kernel.h"
+#include "core/float_mode.h"
 
 namespace maskfuse {
 
 void attention(const ConstView& q, const ConstView& k, const ConstView& v, const Mask& mask,
                const View& out, const Options& options, const std::optional<View>& lse) {
   constexpr std::string_view kCall = "attention";
+  const DefaultFloatMode mode;
   const Problem problem = make_problem(kCall, q, k, v, mask, options);
   check_results(problem, out, lse);
   if (out.empty()) return;
@@ -21,6 +23,7 @@ void attention_backward(const ConstView& q, const ConstView& k, const ConstView&
                         const Mask& mask, const Upstream& upstream, const Gradients& gradients,
                         const Options& options) {
   constexpr std::string_view kCall = "attention_backward";
+  const DefaultFloatMode mode;
   const Problem problem = make_problem(kCall, q, k, v, mask, options);
   const Gradients checked = check_gradients(problem, options, upstream, gradients);
   const std::array results = {checked.d_q, checked.d_k, checked.d_v};
@@ -30,6 +33,7 @@ void attention_backward(const ConstView& q, const ConstView& k, const ConstView&
 void attention_weights(const ConstView& q, const ConstView& k, const Mask& mask,
                        const View& weights, const Options& options) {
   constexpr std::string_view kCall = "attention_weights";
+  const DefaultFloatMode mode;
   const Problem problem = make_problem(kCall, q, k, std::nullopt, mask, options);
   check_weights(problem, weights);
   if (weights.empty()) return;
@@ -38,6 +42,7 @@ void attention_weights(const ConstView& q, const ConstView& k, const Mask& mask,
 
 void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, const View& out,
            const View& lse, const cuda::Context& context) {
+  const DefaultFloatMode mode;
   check_merge(outs, lses, out, lse);
   if (!lse.empty()) choose_merger(out).merge(outs, lses, out, lse, context);
 }

@@ -4,6 +4,7 @@
 
 #include "core/elements.h"
 #include "core/text.h"
+#include "maskfuse/limits.h"
 
 namespace maskfuse {
 
@@ -37,6 +38,13 @@ const Argument& Argument::has_shape(std::initializer_list<int64_t> shape,
   if (!std::ranges::equal(shape, std::span(array_.shape).first(array_.rank))) {
     fail(call_, ": ", name_, " has shape ", shape_text(array_), "; it must be ", axes, " = ",
          list_text(shape));
+  }
+  return *this;
+}
+
+const Argument& Argument::has_head_size() const {
+  if (const int64_t size = array_.shape[3]; size < 1 || size > kMaxHeadSize) {
+    fail(call_, ": ", name_, " has head size ", size, "; it must be from 1 to ", kMaxHeadSize);
   }
   return *this;
 }

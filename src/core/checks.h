@@ -16,6 +16,8 @@ class Argument {
   /// `axes` shows what would do, as in "[B, H, L, D]".
   const Argument& has_rank(int least, int most, std::string_view axes) const;
   const Argument& has_shape(std::initializer_list<int64_t> shape, std::string_view axes) const;
+  /// For q, k and v: refuses a last axis that is empty or past kMaxHeadSize.
+  const Argument& has_head_size() const;
   const Argument& has_dtype(DType dtype) const;
   const Argument& is_floating() const;
   const Argument& is_on(Device device) const;

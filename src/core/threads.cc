@@ -1,11 +1,14 @@
 #include "core/threads.h"
 
 #include <omp.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <exception>
+#include <thread>
+#include <vector>
 
+#include "core/float_mode.h"
+#include "core/fork.h"
 #include "core/portable.h"
 #include "core/text.h"
 #include "maskfuse/runtime.h"
@@ -21,9 +24,19 @@ constexpr int64_t kCancelled = int64_t{1} << 62;
 std::atomic<int> chosen_threads = 0;
 std::atomic<void (*)()> interrupt_check = nullptr;
 
-// GCC's OpenMP hangs in a forked child, whose copy of the pool has no threads.
-std::atomic<bool> forked = false;
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+/// Calls member(rank, team) on each thread of a team, of which the calling thread is rank 0.
+template <class Member>
+void run_team(int threads, const Member& member) {
+  if (is_forked_child()) {  // GCC's OpenMP hangs here, since its copy of the pool has no threads.
+    std::vector<std::jthread> others;
+    others.reserve(threads - 1);
+    for (int rank = 1; rank < threads; ++rank) others.emplace_back(member, rank, threads);
+    return member(0, threads);
+  }
+// Even with fewer tasks the team stays whole: GCC's OpenMP ends the threads that a team omits.
+#pragma omp parallel num_threads(threads)
+  member(omp_get_thread_num(), omp_get_num_threads());
+}
 
 }  // namespace
 
@@ -50,8 +63,13 @@ void InterruptPoll::operator()() {
 
 Sharing::Sharing(int64_t count, double cost, int most_threads, double mean_cost) : count(count) {
   constexpr double kWorthAThread = 4e5;
-  const bool is_small = count < 2 || cost * static_cast<double>(count) < kWorthAThread;
-  threads = is_small || forked ? 1 : std::min(most_threads, kMaxThreads);
+  constexpr double kWorthStartingAThread = 1e7;
+  const double total = cost * static_cast<double>(count);
+  threads = count < 2 || total < kWorthAThread ? 1 : std::min(most_threads, kMaxThreads);
+  if (is_forked_child()) {
+    const double useful = std::min(total / kWorthStartingAThread, static_cast<double>(count));
+    threads = static_cast<int>(std::clamp<double>(useful, 1, threads));
+  }
   const auto share = static_cast<double>(std::max<int64_t>(ceil_div<int64_t>(count, threads), 1));
 
   // A batch should outlast taking it, and neighbours share their inputs. But it must be a small
@@ -100,23 +118,23 @@ void share_tasks(const Sharing& sharing, const std::function<void(Tasks&)>& work
     std::atomic<int64_t> cursor = 0;
   } shared;
   if (sharing.threads == 1) {
+    const DefaultFloatMode mode;
     Tasks tasks(shared.cursor, sharing, 0, 1);
     return worker(tasks);
   }
 
   std::atomic_flag failed;
   std::exception_ptr failure;
-// Even with fewer tasks the team stays whole: GCC's OpenMP ends the threads that a team omits.
-#pragma omp parallel num_threads(sharing.threads)
-  {
+  run_team(sharing.threads, [&](int rank, int team) {
     try {
-      Tasks tasks(shared.cursor, sharing, omp_get_thread_num(), omp_get_num_threads());
+      const DefaultFloatMode mode;
+      Tasks tasks(shared.cursor, sharing, rank, team);
       worker(tasks);
     } catch (...) {
       shared.cursor = kCancelled;
       if (!failed.test_and_set()) failure = std::current_exception();
     }
-  }
+  });
   if (failure) std::rethrow_exception(failure);
 }
 

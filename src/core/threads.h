@@ -70,7 +70,8 @@ class Tasks {
   std::optional<InterruptPoll> poll_;
 };
 
-/// Runs `worker` on each thread. The first exception that any of them throws is rethrown.
+/// Runs `worker` on each thread, in the default floating-point mode. The first exception that any
+/// of them throws is rethrown.
 void share_tasks(const Sharing& sharing, const std::function<void(Tasks&)>& worker);
 
 /// `share_tasks` for large tasks that need no state of their own thread.

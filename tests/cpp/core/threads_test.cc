@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <cfenv>
 #include <chrono>
 #include <stdexcept>
 #include <thread>
@@ -30,6 +31,20 @@ TEST(Threads, ShareOneMask) {
         EXPECT_TRUE(problems[n].run(mask, {.threads = 1 + thread % 2}) == expected[n]);
       }
     });
+  }
+}
+
+TEST(Threads, TheCallersRoundingModeChangesNoBitAndIsKept) {
+  const Problem problem({200, 200, 32, 32}, DType::kFloat32);
+  const Results expected = problem.run(causal());
+  for (const int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
+    for (const int threads : {1, 3}) {
+      std::fesetround(mode);
+      const Results got = problem.run(causal(), {.threads = threads});
+      EXPECT_EQ(std::fegetround(), mode);
+      std::fesetround(FE_TONEAREST);
+      EXPECT_TRUE(got == expected);
+    }
   }
 }
 

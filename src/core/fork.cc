@@ -1,0 +1,34 @@
+#include "core/fork.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <fstream>
+#include <sstream>
+#include <string>
+
+namespace maskfuse {
+namespace {
+
+/// Reads PF_FORKNOEXEC from the ninth field of /proc/self/stat; see proc(5).
+bool was_forked_before_loading() {
+  constexpr unsigned kForkedWithoutExec = 0x40;
+  std::string stat;
+  std::getline(std::ifstream("/proc/self/stat"), stat, '\0');
+  // The second field is the program's name in brackets, and may itself hold spaces and brackets.
+  std::istringstream fields(stat.substr(stat.rfind(')') + 1));
+  std::string skipped;
+  for (int field = 3; field < 9; ++field) fields >> skipped;
+  unsigned flags = 0;
+  fields >> flags;
+  return (flags & kForkedWithoutExec) != 0;
+}
+
+std::atomic<bool> forked = was_forked_before_loading();
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+}  // namespace
+
+bool is_forked_child() { return forked; }
+
+}  // namespace maskfuse
