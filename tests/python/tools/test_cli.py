@@ -64,9 +64,15 @@ def test_a_broken_package_is_not_called_missing(tmp_path, monkeypatch):
         require("not_installed.part", "bench")
 
 
-@pytest.mark.parametrize("arguments", [[], ["paint"], ["demo", "--loud"]])
+def test_an_error_repeats_no_escape_code(capsys):
+    assert main(["show", "causal", "--output", "\x1b[2J\u202e.exe"]) == 2
+    assert "--output is \\x1b[2J\\u202e.exe;" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("arguments", [[], ["paint"], ["demo", "--loud"], ["demo", "\x1b[2J"]])
 def test_a_bad_command_line_gets_one_line(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
     (line,) = capsys.readouterr().err.splitlines()
     assert line.endswith("--help)")
+    assert line.isprintable()

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from maskfuse._extras import MissingExtraError
+from maskfuse._printable import printable
 from maskfuse.tools.cli import audit, bench, demo, show
 
 _SUBCOMMANDS: tuple[ModuleType, ...] = (demo, show, audit, bench)
@@ -24,7 +25,7 @@ _PIPE_CLOSED = 141
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(_COULD_NOT_RUN, f"{self.prog}: {message} (see {self.prog} --help)\n")
+        self.exit(_COULD_NOT_RUN, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except (ValueError, TypeError, OSError, MemoryError, MissingExtraError) as error:
-        message = " ".join(str(error).split()) or type(error).__name__
+        message = printable(" ".join(str(error).split())) or type(error).__name__
         print(f"maskfuse {arguments.command}: {message}", file=sys.stderr)
         return _COULD_NOT_RUN
     return status

@@ -1,10 +1,11 @@
 """Draw a mask, in the terminal or into an image.
 
-The expression is written as in Python, from the mask constructors, &, |, ~ and .at(), with numbers
-and lists as arguments. It is parsed, never run. Queries go down and keys across.
+The expression is written as in Python, from the mask constructors, &, |, ~, .at() and .select(),
+with numbers and lists as arguments. It is parsed, never run. Queries go down and keys across.
 
 examples:
-  maskfuse show "causal() & window(3)" --size 12
+  maskfuse show causal
+  maskfuse show "mf.causal() & mf.window(3)" --size 12
   maskfuse show "causal() & padding([6, 4], side='left')"
   maskfuse show "causal() & (window(4095) | prefix([4]))" --size 65536 --output sinks.png
 """

@@ -1,130 +1,91 @@
-"""Mask expressions read from text, in Python's notation. Nothing in the text is ever run.
+"""Mask expressions read from text. Python's parser gives the tree, and none of it is ever run."""
 
-either   = both {"|" both}
-both     = operand {"&" operand}
-operand  = {"~"} (call | "(" either ")") {".at" arguments}
-call     = constructor arguments
-arguments = "(" [[name "="] value {"," [name "="] value} [","]] ")"
-value    = number | text | True | False | None | "[" [value {"," value} [","]] "]" | either
-"""
-
+import ast
 import inspect
+import math
 import operator
-import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
 
-from maskfuse.masks import constructors as _constructors
-from maskfuse.masks.mask import Mask
+import numpy as np
+
+import maskfuse as mf
+from maskfuse._printable import printable
 
 MOST_CHARACTERS = 2**16
-MOST_DEPTH = 32
 MOST_CALLS = 256
+MOST_ITEMS = 2**20  # In all the lists that `range` and `*` make.
 
-_CONSTRUCTORS: dict[str, Callable[..., Mask]] = {
+_CONSTRUCTORS: dict[str, Callable[..., mf.Mask]] = {
     name: function
-    for name, function in inspect.getmembers(_constructors, inspect.isfunction)
-    if function.__module__ == _constructors.__name__
-    and not name.startswith("_")
-    and name != "from_function"
+    for name, function in inspect.getmembers(mf, inspect.isfunction)
+    if inspect.signature(function).return_annotation is mf.Mask
+    and name not in ("from_function", "from_mask_mod")
 }
-_CONSTANTS = {"True": True, "False": False, "None": None}
-_TOKEN = re.compile(
-    r"""(?P<number> -?\d{1,20} (?:\.\d{0,20})? (?:e[-+]?\d{1,3})? (?![\w.]) | -inf\b)
-      | (?P<name> [A-Za-z_]\w{0,39} (?!\w))
-      | (?P<text> '\w{0,40}' | "\w{0,40}")
-      | (?P<sign> [&|~()\[\],=.])
-      | (?P<space> \s+)
-      | (?P<other> .)""",
-    re.VERBOSE | re.ASCII | re.DOTALL,
-)
+_METHODS = ("at", "select")
+_HELPERS = ("slice", "range", "arange", "array", "tensor")
+_MODULES = ("mf", "maskfuse", "np", "numpy", "torch", "math")
+_JOINS: dict[type, Callable[[Any, Any], Any]] = {ast.BitAnd: operator.and_, ast.BitOr: operator.or_}
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+}
 
 
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    column: int
-
-
-def parse(text: str) -> Mask:
+def parse(text: str) -> mf.Mask:
     """The mask that `text` spells. Raises ValueError or TypeError, saying what is wrong."""
     if len(text) > MOST_CHARACTERS:
         raise ValueError(
             f"the expression has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}"
         )
-    parser = _Parser(text)
-    mask = parser.either()
-    parser.expect("", "&, | or the end")
-    return mask
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            tree = ast.parse(f"({text}\n)", mode="eval")  # Brackets let it span lines.
+        return _Reader().mask(tree.body)
+    except SyntaxError as error:
+        raise ValueError(f"the expression is not valid Python: {printable(error.msg)}") from None
+    except (RecursionError, MemoryError):  # The parser raises the latter when its stack is full.
+        raise ValueError("the expression is nested too deeply") from None
 
 
-def _tokens(text: str) -> Iterator[_Token]:
-    for match in _TOKEN.finditer(text):
-        if match.lastgroup != "space":
-            yield _Token(match.lastgroup or "", match.group(), match.start() + 1)
-    yield _Token("end", "", len(text) + 1)
+class _Reader:
+    def __init__(self) -> None:
+        self._calls = self._items = 0
 
+    def mask(self, node: ast.expr) -> Any:
+        match node:
+            case ast.BinOp(left, op, right) if type(op) in _JOINS:
+                return _JOINS[type(op)](self.mask(left), self.mask(right))
+            case ast.UnaryOp(ast.Invert(), operand):
+                return ~self.mask(operand)
+            case ast.Call(function, arguments, keywords) if _name(function) in _CONSTRUCTORS:
+                return self._call(_name(function), None, arguments, keywords)
+            case ast.Call(ast.Attribute(owner, method), arguments, keywords) if method in _METHODS:
+                return self._call(method, self.mask(owner), arguments, keywords)
+            case _ if _name(node) in _CONSTRUCTORS:
+                return self._call(_name(node), None, [], [])
+            case ast.BoolOp() | ast.UnaryOp(ast.Not()):
+                self._refuse(node, "&, | and ~ in place of and, or and not")
+        self._refuse(node, f"a mask ({', '.join(_CONSTRUCTORS)}), its .at() or its .select()")
 
-class _Parser:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._tokens = list(_tokens(text))
-        self._next = self._depth = self._calls = 0
-
-    def either(self) -> Mask:
-        return self._chain("|", operator.or_, self._both)
-
-    def expect(self, sign: str, wanted: str | None = None) -> None:
-        if not self._take(sign):
-            self._fail(wanted or repr(sign))
-
-    def _both(self) -> Mask:
-        return self._chain("&", operator.and_, self._operand)
-
-    def _chain(
-        self, sign: str, join: Callable[[Mask, Mask], Mask], operand: Callable[[], Mask]
-    ) -> Mask:
-        mask = operand()
-        while self._take(sign):
-            mask = join(mask, operand())
-        return mask
-
-    def _operand(self) -> Mask:
-        inverted = False
-        while self._take("~"):
-            inverted = not inverted
-        token = self._tokens[self._next]
-        if token.text in _CONSTRUCTORS:
-            self._next += 1
-            mask = self._call(token.text, _CONSTRUCTORS[token.text])
-        elif token.text == "(":
-            self._open("(")
-            mask = self.either()
-            self._close(")", "&, | or ')'")
-        else:
-            self._fail(f"a mask ({', '.join(_CONSTRUCTORS)})")
-        while self._take("."):
-            self.expect("at")
-            mask = self._call("mask.at", mask.at)
-        return ~mask if inverted else mask
-
-    def _call(self, name: str, function: Callable[..., Mask]) -> Mask:
+    def _call(
+        self, name: str, owner: Any, arguments: list[ast.expr], keywords: list[ast.keyword]
+    ) -> Any:
         self._calls += 1
         if self._calls > MOST_CALLS:
             raise ValueError(f"the expression has more than the limit of {MOST_CALLS} calls")
-        positional: list[Any] = []
+        function = _CONSTRUCTORS[name] if owner is None else getattr(owner, name)
+        positional = [self._value(argument) for argument in arguments]
         named: dict[str, Any] = {}
-        for _ in self._items("(", ")"):
-            token = self._tokens[self._next]
-            if token.kind == "name" and self._tokens[self._next + 1].text == "=":
-                if token.text in named:
-                    self._fail("an argument that has not been given yet")
-                self._next += 2
-                named[token.text] = self._value()
-            elif named:
-                self._fail("name=value, after a named argument")
-            else:
-                positional.append(self._value())
+        for keyword in keywords:
+            if keyword.arg is None or keyword.arg in named:
+                self._refuse(keyword, "an argument that has not been given yet")
+            named[keyword.arg] = self._value(keyword.value)
         try:
             inspect.signature(function).bind(*positional, **named)
         except TypeError as error:
@@ -133,48 +94,78 @@ class _Parser:
             raise TypeError(f"{name}: an argument is a mask; combine masks with &, | and ~")
         return function(*positional, **named)
 
-    def _value(self) -> Any:
-        kind, text, _ = self._tokens[self._next]
-        if text == "[":
-            return [self._value() for _ in self._items("[", "]")]
-        if text in _CONSTRUCTORS or text in ("(", "~"):
-            return self.either()
-        if kind not in ("number", "text") and text not in _CONSTANTS:
-            self._fail("a number, a list, a quoted word, True, False or a mask")
-        self._next += 1
-        if kind == "number":
-            return int(text) if text.lstrip("-").isdigit() else float(text)
-        return text[1:-1] if kind == "text" else _CONSTANTS[text]
+    def _value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(None | bool() | int() | float() | str() as value):
+                return value
+            case ast.List(items) | ast.Tuple(items):
+                return [self._value(item) for item in items]
+            case ast.UnaryOp(ast.USub(), operand):
+                if isinstance(value := self._value(operand), int | float):
+                    return -value
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                return self._arithmetic(node, self._value(left), self._value(right))
+            case ast.Call(function, arguments, []) if _name(function) in _HELPERS:
+                return self._helper(node, [self._value(argument) for argument in arguments])
+            case _ if _name(node) == "inf":
+                return math.inf
+            case ast.Call() | ast.BinOp(op=ast.BitAnd() | ast.BitOr()) | ast.UnaryOp(ast.Invert()):
+                return self.mask(node)
+            case _ if _name(node) in _CONSTRUCTORS:
+                return self.mask(node)
+        self._refuse(node, "a number, a list, a range, a slice, a quoted word or a mask")
 
-    def _items(self, opening: str, closing: str) -> Iterator[None]:
-        """Stops before each item between the brackets, for the caller to read it."""
-        self._open(opening)
-        while self._tokens[self._next].text != closing:
-            yield
-            if not self._take(","):
-                break
-        self._close(closing, f"',' or {closing!r}")
+    def _arithmetic(self, node: ast.BinOp, left: Any, right: Any) -> Any:
+        match left, node.op, right:
+            case (list() as items, ast.Mult(), int() as n) | (
+                int() as n,
+                ast.Mult(),
+                list() as items,
+            ):
+                self._make(_size(items) * abs(n))
+                return items * n
+            case list(), ast.Add(), list():
+                return left + right
+            case int(), op, int() if max(abs(left), abs(right)) <= 2**64:
+                undefined = isinstance(op, ast.FloorDiv) and right == 0
+                if not undefined and (not isinstance(op, ast.Pow) or 0 <= right <= 64):
+                    return _ARITHMETIC[type(op)](left, right)
+        self._refuse(node, "arithmetic on 64-bit integers, or on lists")
 
-    def _open(self, bracket: str) -> None:
-        self.expect(bracket)
-        self._depth += 1
-        if self._depth > MOST_DEPTH:
-            raise ValueError(f"the expression nests deeper than the limit of {MOST_DEPTH} brackets")
+    def _helper(self, node: ast.Call, arguments: list[Any]) -> Any:
+        match _name(node.func), arguments:
+            case "slice", _:
+                return slice(*arguments)
+            case "array" | "tensor", [list() as items] if not _holds_mask(items):
+                return np.array(items)
+            case "range" | "arange", _:
+                numbers = range(*arguments)
+                self._make(len(numbers[: MOST_ITEMS + 1]))
+                return np.array(numbers)
+        self._refuse(node, "a list of numbers as its one argument")
 
-    def _close(self, bracket: str, wanted: str) -> None:
-        self.expect(bracket, wanted)
-        self._depth -= 1
+    def _make(self, items: int) -> None:
+        self._items += items
+        if self._items > MOST_ITEMS:
+            raise ValueError(f"the expression makes more than the limit of {MOST_ITEMS:,} items")
 
-    def _take(self, text: str) -> bool:
-        taken = self._tokens[self._next].text == text
-        self._next += taken
-        return taken
+    def _refuse(self, node: ast.AST, wanted: str) -> NoReturn:
+        raise ValueError(f"the expression has {ast.unparse(node)[:40]!a}; expected {wanted}")
 
-    def _fail(self, wanted: str) -> NoReturn:
-        token = self._tokens[self._next]
-        found = ascii(self._text[token.column - 1 :][:24]) if token.text else "the end"
-        raise ValueError(f"at column {token.column} of the expression: {found}; expected {wanted}")
+
+def _name(node: ast.expr) -> str:
+    """`causal` of both `causal` and `mf.causal`. Anything else has no name."""
+    match node:
+        case ast.Name(name):
+            return name
+        case ast.Attribute(ast.Name(module), name) if module in _MODULES:
+            return name
+    return ""
+
+
+def _size(value: Any) -> int:
+    return 1 + sum(map(_size, value)) if isinstance(value, list) else getattr(value, "size", 1)
 
 
 def _holds_mask(value: Any) -> bool:
-    return any(map(_holds_mask, value)) if isinstance(value, list) else isinstance(value, Mask)
+    return any(map(_holds_mask, value)) if isinstance(value, list) else isinstance(value, mf.Mask)

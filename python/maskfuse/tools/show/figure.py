@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from maskfuse._arguments import host_array
 from maskfuse._extras import require
+from maskfuse._printable import printable
 from maskfuse.tools.show.picture import HIDDEN_COLOUR, VISIBLE_COLOUR, Panel, Picture, picture_of
 
 if TYPE_CHECKING:
@@ -84,17 +85,17 @@ def _labels(picture: Picture, tokens: Tokens, key_tokens: Tokens) -> tuple[list[
     if key_tokens is None and picture.q_len == picture.k_len:
         key_tokens = tokens
 
-    def printable(name: str, given: Tokens, length: int) -> list[str]:
+    def labels(name: str, given: Tokens, length: int) -> list[str]:
         if given is not None and len(given) != length:
             raise ValueError(f"mask.plot: {name} has {len(given)} entries; it must have {length}")
         texts = (
             () if given is None else map(str, given.tolist() if hasattr(given, "tolist") else given)
         )
-        return [text if text.isprintable() else repr(text)[1:-1] for text in texts]
+        return list(map(printable, texts))
 
     return (
-        printable("tokens", tokens, picture.q_len),
-        printable("key_tokens", key_tokens, picture.k_len),
+        labels("tokens", tokens, picture.q_len),
+        labels("key_tokens", key_tokens, picture.k_len),
     )
 
 
