@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
@@ -23,9 +24,13 @@ struct TokenRun {
   int64_t count = 0;
 };
 
-/// Copies between host arrays [B, H, L, D] that do not overlap, with one run for each target
-/// sample.
+/// Copies between host arrays [B, H, L, D], with one run for each target sample. They may overlap:
+/// the target receives what the source held before the call.
 void copy_tokens(const ConstView& source, const View& target, std::span<const TokenRun> runs);
+
+/// The same for k and v together, each of which may overlap either target.
+void copy_tokens(const ConstView& k, const ConstView& v, const View& keys, const View& values,
+                 std::span<const TokenRun> runs);
 
 /// All of a cache but its memory, for callers that keep keys and values in arrays of their own,
 /// such as on a GPU. A change gives a new index, which says what to copy.
@@ -49,6 +54,16 @@ class CacheIndex {
   /// What the arrays then take from the appended k and v.
   const std::vector<TokenRun>& added() const { return added_; }
 
+  /// The rows of the last append, which queries and drafts stand at until the next truncation.
+  struct Rows {
+    int64_t width = 0;  ///< Padding included.
+    Side side = Side::kRight;
+    PerSample counts;  ///< The real rows of each sample, which are its last tokens.
+
+    int64_t first_real(int64_t b) const { return side == Side::kLeft ? width - counts[b] : 0; }
+  };
+
+  const Rows& newest() const { return newest_; }
   const PerSample& lengths() const { return lengths_; }
   int64_t longest() const;
   int64_t capacity() const { return capacity_; }
@@ -70,13 +85,13 @@ class CacheIndex {
   std::optional<Form> form_;
   int64_t capacity_;
   PerSample lengths_;
-  int64_t newest_width_ = 0;  // The rows of the last append, padding included,
-  PerSample newest_offsets_;  // and the slot that its row 0 stands for.
+  Rows newest_;
   std::optional<std::vector<TokenRun>> moved_;
   std::vector<TokenRun> added_;
 };
 
-/// A cache in host memory. A call that throws leaves it as it was.
+/// A cache in host memory. A call that throws leaves it as it was. Threads may share it: their
+/// calls take turns.
 class KVCache {
  public:
   /// Reserves room for `capacity` tokens a sample. Past that it grows, in amortised constant time.
@@ -94,22 +109,20 @@ class KVCache {
 
   /// The mask that `attend` uses, for calling `attention` on `keys()` and `values()` yourself.
   Mask mask(int64_t queries, const std::optional<Mask>& extra = std::nullopt,
-            bool is_causal = true) const {
-    return index_.mask(queries, extra, is_causal);
-  }
+            bool is_causal = true) const;
 
   /// Sample b becomes what `samples[b]` was. Samples may be repeated or left out.
   void reorder(std::span<const int64_t> samples);
 
   /// Keeps the first `lengths[b]` tokens of each sample.
-  void truncate(const PerSample& lengths) { index_ = index_.truncated(lengths); }
+  void truncate(const PerSample& lengths);
 
-  const PerSample& lengths() const { return index_.lengths(); }
-  int64_t capacity() const { return index_.capacity(); }
+  PerSample lengths() const;
+  int64_t capacity() const;
 
   /// [B, Hkv, longest length, D], valid until the next change. Slots past a length hold anything.
-  ConstView keys() const { return keys_.first(index_.longest()); }
-  ConstView values() const { return values_.first(index_.longest()); }
+  ConstView keys() const;
+  ConstView values() const;
 
  private:
   struct Array {
@@ -121,6 +134,14 @@ class KVCache {
     View view;
   };
 
+  /// It stays where it is when the cache moves.
+  struct Mutex : std::recursive_mutex {
+    Mutex() = default;
+    Mutex(Mutex&& /*other*/) noexcept {}
+    Mutex& operator=(Mutex&& /*other*/) noexcept { return *this; }
+  };
+
+  mutable Mutex mutex_;
   CacheIndex index_;
   Array keys_;
   Array values_;

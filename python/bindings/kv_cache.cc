@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -34,10 +35,14 @@ std::vector<std::array<int64_t, 4>> listed_runs(const CacheIndex& index, bool mo
 
 void copy(const CacheIndex& index, bool moved, const Input& k, const Input& v, const Output& keys,
           const Output& values) {
-  for (const auto& [source, target] : {std::tie(k, keys), std::tie(v, values)}) {
-    copy_tokens(view_of("KVCache", "source", source), view_of("KVCache", "target", target),
-                runs_of(index, moved));
-  }
+  copy_tokens(view_of("KVCache", "k", k), view_of("KVCache", "v", v),
+              view_of("KVCache", "keys", keys), view_of("KVCache", "values", values),
+              runs_of(index, moved));
+}
+
+std::tuple<int64_t, bool, PerSample> newest(const CacheIndex& index) {
+  const CacheIndex::Rows& rows = index.newest();
+  return {rows.width, rows.side == Side::kLeft, rows.counts};
 }
 
 }  // namespace
@@ -53,6 +58,7 @@ void bind_kv_cache(nb::module_& module) {
       .def("runs", &listed_runs)
       .def("copy", &copy, ReleaseGil())
       .def_prop_ro("moves", [](const CacheIndex& index) { return index.moved().has_value(); })
+      .def_prop_ro("newest", &newest)
       .def_prop_ro("lengths", &CacheIndex::lengths)
       .def_prop_ro("longest", &CacheIndex::longest)
       .def_prop_ro("capacity", &CacheIndex::capacity);

@@ -44,24 +44,24 @@ CacheIndex CacheIndex::appended(const ConstView& k, const ConstView& v,
                                 const std::optional<PerSample>& lengths, Side side) const {
   check_tokens(k, v);
   const auto [batch, heads, width, key_size] = k.shape;
-  const PerSample counts = checked_lengths("KVCache.append", lengths.value_or(PerSample{width}),
-                                           batch, [&k](int64_t) { return k.shape[2]; });
   CacheIndex next = unchanged();
+  next.newest_ = {width, side,
+                  checked_lengths("KVCache.append", lengths.value_or(PerSample{width}), batch,
+                                  [&k](int64_t) { return k.shape[2]; })};
   next.form_ = {heads, key_size, v.shape[3], k.dtype, k.device};
   next.lengths_.resize(batch);
-  next.newest_width_ = width;
-  next.newest_offsets_.reserve(batch);
   next.added_.reserve(batch);
   for (int64_t b = 0; b < batch; ++b) {
-    const int64_t first = side == Side::kLeft ? width - counts[b] : 0;
-    next.added_.push_back({b, first, next.lengths_[b], counts[b]});
-    next.newest_offsets_.push_back(next.lengths_[b] - first);
-    next.lengths_[b] += counts[b];
+    const int64_t count = next.newest_.counts[b];
+    next.added_.push_back({b, next.newest_.first_real(b), next.lengths_[b], count});
+    next.lengths_[b] += count;
   }
 
   const int64_t needed = next.longest();
   check_length("KVCache.append", "the new length", needed);
-  if (needed > capacity_) next.capacity_ = needed + std::max(needed / 2, kLeastGrowth);
+  if (needed > capacity_) {
+    next.capacity_ = std::min(needed + std::max(needed / 2, kLeastGrowth), kMaxLength);
+  }
   if (!form_ || needed > capacity_) {
     next.moved_.emplace();
     for (int64_t b = 0; b < std::ssize(lengths_); ++b)
@@ -74,7 +74,7 @@ CacheIndex CacheIndex::reordered(std::span<const int64_t> samples) const {
   check_started("KVCache.reorder");
   CacheIndex next = unchanged();
   next.lengths_.clear();
-  next.newest_width_ = newest_width_;
+  next.newest_ = {newest_.width, newest_.side};
   next.moved_.emplace();
   for (const int64_t b : samples) {
     if (b < 0 || b >= std::ssize(lengths_)) {
@@ -83,7 +83,7 @@ CacheIndex CacheIndex::reordered(std::span<const int64_t> samples) const {
     }
     next.lengths_.push_back(lengths_[b]);
     next.moved_->push_back({b, 0, 0, lengths_[b]});
-    if (newest_width_ > 0) next.newest_offsets_.push_back(newest_offsets_[b]);
+    next.newest_.counts.push_back(newest_.counts[b]);
   }
   return next;
 }
@@ -94,16 +94,16 @@ CacheIndex CacheIndex::truncated(const PerSample& lengths) const {
   check_started("KVCache.truncate");
   next.lengths_ = checked_lengths("KVCache.truncate", lengths, std::ssize(lengths_),
                                   [this](int64_t b) { return lengths_[b]; });
+  next.newest_.counts.resize(lengths_.size());
   return next;
 }
 
 Mask CacheIndex::mask(int64_t queries, const std::optional<Mask>& extra, bool is_causal) const {
   check_started("KVCache.attend");
   check_length("KVCache.attend", "the query length", queries);
-  PerSample offsets = newest_offsets_;
-  if (queries != newest_width_) {
-    offsets = lengths_;
-    for (int64_t& offset : offsets) offset -= queries;
+  PerSample offsets = lengths_;
+  for (int64_t b = 0; b < std::ssize(offsets); ++b) {
+    offsets[b] -= queries == newest_.width ? newest_.first_real(b) + newest_.counts[b] : queries;
   }
   offsets = collapsed(std::move(offsets));
   PerSample lengths = collapsed(lengths_);
@@ -119,8 +119,9 @@ int64_t CacheIndex::longest() const { return lengths_.empty() ? 0 : std::ranges:
 void CacheIndex::check_tokens(const ConstView& k, const ConstView& v) const {
   const Argument keys("KVCache.append", "k", k);
   const Argument values("KVCache.append", "v", v);
-  keys.has_rank(4, 4, "4-D, [B, Hkv, N, D]").is_floating();
-  values.has_rank(4, 4, "4-D, [B, Hkv, N, Dv]");
+  keys.has_rank(4, 4, "4-D, [B, Hkv, N, D]").is_floating().has_head_size();
+  values.has_rank(4, 4, "4-D, [B, Hkv, N, Dv]").has_head_size();
+  check_length("KVCache.append", "the length of k", k.shape[2]);
   const Form form = form_.value_or(Form{k.shape[1], k.shape[3], v.shape[3], k.dtype, k.device});
   const int64_t batch = form_ ? std::ssize(lengths_) : k.shape[0];
   keys.has_shape({batch, form.heads, k.shape[2], form.key_size}, "the cache's [B, Hkv, N, D]");

@@ -1,63 +1,19 @@
 #include "maskfuse/kv_cache.h"
 
-#include <cstring>
 #include <new>
 
 #include "core/checks.h"
-#include "core/text.h"
 
 namespace maskfuse {
 namespace {
 
 constexpr std::align_val_t kCacheLine{64};
 
-void check_run(const TokenRun& run, const ConstView& source, const View& target) {
-  if (run.sample < 0 || run.sample >= source.shape[0] || run.count < 0 || run.from < 0 ||
-      run.to < 0 || run.from > source.shape[2] - run.count ||
-      run.to > target.shape[2] - run.count) {
-    fail("copy_tokens: a run takes ", run.count, " tokens of sample ", run.sample, " from ",
-         run.from, " to ", run.to, "; it must lie within source ", shape_text(source),
-         " and target ", shape_text(target));
-  }
-}
-
-void copy_token(const ConstView& source, const void* from, const View& target, void* to) {
-  const int64_t size = size_of(source.dtype);
-  if (source.strides[3] == 1 && target.strides[3] == 1) {
-    std::memmove(to, from, source.shape[3] * size);
-    return;
-  }
-  for (int64_t c = 0; c < source.shape[3]; ++c) {
-    std::memmove(static_cast<char*>(to) + c * target.strides[3] * size,
-                 static_cast<const char*>(from) + c * source.strides[3] * size, size);
-  }
-}
-
 }  // namespace
-
-void copy_tokens(const ConstView& source, const View& target, std::span<const TokenRun> runs) {
-  Argument("copy_tokens", "source", source).has_rank(4, 4, "[B, H, L, D]").is_on(Device());
-  Argument("copy_tokens", "target", target)
-      .has_shape({std::ssize(runs), source.shape[1], target.shape[2], source.shape[3]},
-                 "[runs, H, L, D]")
-      .has_dtype(source.dtype)
-      .is_on(Device())
-      .is_writable();
-  for (const TokenRun& run : runs) check_run(run, source, target);
-  if (target.empty()) return;
-  for (int64_t b = 0; b < target.shape[0]; ++b) {
-    const TokenRun& run = runs[b];
-    for (int64_t h = 0; h < target.shape[1]; ++h) {
-      for (int64_t t = 0; t < run.count; ++t) {
-        copy_token(source, source.at(run.sample, h, run.from + t), target,
-                   target.at(b, h, run.to + t));
-      }
-    }
-  }
-}
 
 void KVCache::append(const ConstView& k, const ConstView& v,
                      const std::optional<PerSample>& lengths, Side side) {
+  const std::scoped_lock lock(mutex_);
   CacheIndex next = index_.appended(k, v, lengths, side);
   Argument("KVCache.append", "k", k).is_on(Device());
   // k and v may be views of this cache, so its old arrays must outlive the copy.
@@ -67,22 +23,53 @@ void KVCache::append(const ConstView& k, const ConstView& v,
     std::swap(keys, keys_);
     std::swap(values, values_);
   }
-  copy_tokens(k, keys_.view, next.added());
-  copy_tokens(v, values_.view, next.added());
+  copy_tokens(k, v, keys_.view, values_.view, next.added());
   index_ = std::move(next);
 }
 
 void KVCache::attend(const ConstView& q, const View& out, const std::optional<Mask>& extra,
                      const Options& options, const std::optional<View>& lse) const {
+  const std::scoped_lock lock(mutex_);
   attention(q, keys(), values(), mask(q.shape[2], extra), out, options, lse);
 }
 
+Mask KVCache::mask(int64_t queries, const std::optional<Mask>& extra, bool is_causal) const {
+  const std::scoped_lock lock(mutex_);
+  return index_.mask(queries, extra, is_causal);
+}
+
 void KVCache::reorder(std::span<const int64_t> samples) {
+  const std::scoped_lock lock(mutex_);
   CacheIndex next = index_.reordered(samples);
   Array keys = keys_.moved_for(next, keys_.view);
   values_ = values_.moved_for(next, values_.view);
   keys_ = std::move(keys);
   index_ = std::move(next);
+}
+
+void KVCache::truncate(const PerSample& lengths) {
+  const std::scoped_lock lock(mutex_);
+  index_ = index_.truncated(lengths);
+}
+
+PerSample KVCache::lengths() const {
+  const std::scoped_lock lock(mutex_);
+  return index_.lengths();
+}
+
+int64_t KVCache::capacity() const {
+  const std::scoped_lock lock(mutex_);
+  return index_.capacity();
+}
+
+ConstView KVCache::keys() const {
+  const std::scoped_lock lock(mutex_);
+  return keys_.first(index_.longest());
+}
+
+ConstView KVCache::values() const {
+  const std::scoped_lock lock(mutex_);
+  return values_.first(index_.longest());
 }
 
 KVCache::Array KVCache::Array::moved_for(const CacheIndex& index, const ConstView& model) const {

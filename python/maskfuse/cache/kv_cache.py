@@ -1,16 +1,18 @@
 """The cache for decoding. The native index decides what goes where; this holds the arrays."""
 
 import copy
-import sys
+import os
+import threading
+import weakref
 from typing import Any, Literal
-
-import numpy as np
 
 from maskfuse import _native
 from maskfuse._arguments import integer, is_left, per_sample
-from maskfuse._arrays import empty, is_tensor, mixed_kinds
+from maskfuse._arrays import empty
 from maskfuse._attention import attend
 from maskfuse._options import checked_options
+from maskfuse.cache import stored
+from maskfuse.cache.checks import checked_tokens, refuse_gradient, refuse_recording
 from maskfuse.masks.mask import Mask, as_mask
 
 
@@ -19,12 +21,17 @@ class KVCache:
 
     Each sample has its own length, and is attended just as it would be alone. The first `append`
     fixes the shapes, dtype, device and kind of array. Room for `capacity` tokens a sample is
-    reserved then, and past that the cache grows in amortised constant time.
+    reserved then, and past that the cache grows in amortised constant time. Threads may share it:
+    their calls take turns.
     """
+
+    __module__ = "maskfuse"  # The name that pickles hold.
 
     def __init__(self, capacity: int = 0) -> None:
         self._index = _native.CacheIndex(integer("KVCache", "capacity", capacity))
         self._arrays: tuple[Any, ...] = ()
+        self._lock = threading.RLock()
+        _CACHES.add(self)
 
     def append(
         self, k: Any, v: Any, lengths: Any = None, *, side: Literal["right", "left"] = "right"
@@ -35,12 +42,11 @@ class KVCache:
         `side`, and are left out.
         """
         call = "KVCache.append"
-        k, v = _checked(call, k, v, self._arrays)
+        refuse_recording(call)
         counts = None if lengths is None else per_sample(call, "lengths", lengths)
-        index = self._index.appended(k, v, counts, is_left(call, side))
-        arrays = self._moved(index, k, v) if index.moves else self._arrays
-        _copy(index, False, (k, v), arrays)
-        self._index, self._arrays = index, arrays
+        with self._lock:
+            k, v = checked_tokens(call, k, v, self._arrays)
+            self._append(k, v, counts, is_left(call, side))
 
     def attend(
         self,
@@ -67,21 +73,29 @@ class KVCache:
         if getattr(q, "ndim", None) != 4:
             got = f"has shape {list(q.shape)}" if hasattr(q, "shape") else f"is {type(q).__name__}"
             raise ValueError(f"{call}: q {got}; it must be a 4-D array, [B, H, Lq, D]")
-        _refuse_gradient(call, q, bias, sinks)
+        refuse_recording(call)
+        refuse_gradient(call, q, bias, sinks)
         extra = None if mask is None else as_mask(call, mask)._native
-        placed = Mask(("cached",), self._index.mask(q.shape[2], extra, bool(causal)))
         options = checked_options(call, q, scale, bias, softcap, sinks, alibi, dropout, seed)
-        keys, values = self._arrays
-        return attend(q, keys, values, placed, options, return_lse, self._index.longest)
+        with self._lock:
+            placed = Mask(("cached",), self._index.mask(q.shape[2], extra, bool(causal)))
+            keys, values = self._arrays
+            return attend(q, keys, values, placed, options, return_lse, self._index.longest)
 
     def reorder(self, samples: Any) -> None:
         """Sample b becomes what `samples[b]` was. Samples may be repeated or left out."""
-        index = self._index.reordered(per_sample("KVCache.reorder", "samples", samples))
-        self._index, self._arrays = index, self._moved(index, *self._arrays)
+        call = "KVCache.reorder"
+        refuse_recording(call)
+        with self._lock:
+            index = self._index.reordered(per_sample(call, "samples", samples))
+            self._index, self._arrays = index, self._moved(index, *self._arrays)
 
     def truncate(self, lengths: Any) -> None:
         """Keeps the first `lengths[b]` tokens of each sample. One number serves all."""
-        self._index = self._index.truncated(per_sample("KVCache.truncate", "lengths", lengths))
+        call = "KVCache.truncate"
+        refuse_recording(call)
+        with self._lock:
+            self._index = self._index.truncated(per_sample(call, "lengths", lengths))
 
     @property
     def lengths(self) -> list[int]:
@@ -96,22 +110,50 @@ class KVCache:
     @property
     def keys(self) -> Any:
         """A view [B, Hkv, longest length, D], or None. Slots past a length hold anything."""
-        return self._arrays[0][:, :, : self._index.longest] if self._arrays else None
+        return self._used(0)
 
     @property
     def values(self) -> Any:
         """As `keys`."""
-        return self._arrays[1][:, :, : self._index.longest] if self._arrays else None
+        return self._used(1)
 
     def __repr__(self) -> str:
         return f"<KVCache lengths={self.lengths} capacity={self.capacity}>"
 
     def __deepcopy__(self, memo: object = None) -> "KVCache":
         twin = KVCache()
-        twin._index, twin._arrays = self._index, copy.deepcopy(self._arrays)
+        with self._lock:
+            twin._index, twin._arrays = self._index, copy.deepcopy(self._arrays)
         return twin
 
     __copy__ = __deepcopy__  # Caches that shared arrays would overwrite each other's tokens.
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return stored.state_of(self._index, self._arrays)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state.get("format")) != stored.FORMAT:
+            raise ValueError(
+                f"this cache was pickled in format {version!r}, and this maskfuse reads format "
+                f"{stored.FORMAT}; upgrade maskfuse"
+            )
+        try:
+            KVCache.__init__(self, state["capacity"])
+            for k, v, lengths, side in stored.appends_of(state):
+                self._append(k, v, lengths, is_left("KVCache", side))
+        except (TypeError, ValueError, LookupError, AttributeError, RuntimeError) as error:
+            raise ValueError(f"the pickled cache is damaged: {error}") from error
+
+    def _append(self, k: Any, v: Any, lengths: list[int] | None, left: bool) -> None:
+        index = self._index.appended(k, v, lengths, left)
+        arrays = self._moved(index, k, v) if index.moves else self._arrays
+        _copy(index, False, (k, v), arrays)
+        self._index, self._arrays = index, arrays
+
+    def _used(self, which: int) -> Any:
+        with self._lock:
+            return self._arrays[which][:, :, : self._index.longest] if self._arrays else None
 
     def _moved(self, index: _native.CacheIndex, *models: Any) -> tuple[Any, ...]:
         batch = len(index.lengths)
@@ -121,26 +163,16 @@ class KVCache:
         return arrays
 
 
-def _checked(call: str, k: Any, v: Any, held: tuple[Any, ...]) -> Any:
-    model = held[0] if held else k
-    if is_tensor(k) and is_tensor(v) and is_tensor(model):
-        _refuse_gradient(call, k, v)
-        if sys.modules["torch"]._C._is_any_autocast_enabled():
-            from maskfuse._torch import autocast
-
-            return autocast(k, v)
-    elif not all(isinstance(array, np.ndarray) for array in (k, v, model)):
-        raise mixed_kinds(call, "k, v and what the cache holds", (k, v, *held[:1]))
-    return k, v
+_CACHES: weakref.WeakSet[KVCache] = weakref.WeakSet()
 
 
-def _refuse_gradient(call: str, *arrays: Any) -> None:
-    for array in arrays:
-        if getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
-            raise ValueError(
-                f"{call}: an input needs a gradient, which a cache cannot give; decode under "
-                "torch.no_grad(), and train with attention"
-            )
+def _free_locks() -> None:
+    """A forked child lacks the threads that held them. A call that they had begun is undone."""
+    for cache in _CACHES:
+        cache._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_free_locks)
 
 
 def _copy(index: _native.CacheIndex, moved: bool, sources: Any, targets: Any) -> None:

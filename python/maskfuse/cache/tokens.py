@@ -11,6 +11,8 @@ def copy_tokens(
     sources: Sequence[Tensor], targets: Sequence[Tensor], runs: Sequence[Sequence[int]]
 ) -> None:
     """Target sample b takes runs[b]: (source sample, first token there, first slot here, count)."""
+    written = {target.untyped_storage().data_ptr() for target in targets}
+    sources = [x.clone() if x.untyped_storage().data_ptr() in written else x for x in sources]
     samples, starts, slots, counts = np.array(runs, np.int64).reshape(-1, 4).T
     if len({tuple(run[1:]) for run in runs}) == 1 and (samples == np.arange(len(runs))).all():
         _, start, slot, count = runs[0]

@@ -1,8 +1,10 @@
 // With Q = K = 0 and one channel, an output is the mean of the values that its row sees.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <thread>
 #include <vector>
 
 #include "maskfuse/maskfuse.h"
@@ -79,6 +81,65 @@ TEST(KVCache, AppendsItsOwnTokensWhileGrowing) {
   append(cache, 1, {1, 3});
   cache.append(cache.keys(), cache.values());
   expect_near(means(cache, 2), {5.0F / 3, 2});
+}
+
+Floats tokens_of(const ConstView& array) {
+  const auto* first = static_cast<const float*>(array.data);
+  return {first, first + array.shape[2]};
+}
+
+TEST(KVCache, AppendsViewsOfTheSlotsThatItWrites) {
+  for (const bool swapped : {false, true}) {
+    const Floats k = {0, 1, 2, 3, 4, 5, 6, 7};
+    const Floats v = {10, 11, 12, 13, 14, 15, 16, 17};
+    KVCache cache;
+    cache.append(view(k.data(), {1, 1, 8, 1}), view(v.data(), {1, 1, 8, 1}));
+    const ConstView keys = view(static_cast<const float*>(cache.keys().at(0, 0, 2)), {1, 1, 4, 1});
+    const ConstView values =
+        view(static_cast<const float*>(cache.values().at(0, 0, 2)), {1, 1, 4, 1});
+    cache.truncate({4});
+    cache.append(swapped ? values : keys, swapped ? keys : values);
+    EXPECT_EQ(tokens_of(cache.keys()),
+              swapped ? (Floats{0, 1, 2, 3, 12, 13, 14, 15}) : (Floats{0, 1, 2, 3, 2, 3, 4, 5}));
+    EXPECT_EQ(tokens_of(cache.values()), swapped ? (Floats{10, 11, 12, 13, 2, 3, 4, 5})
+                                                 : (Floats{10, 11, 12, 13, 12, 13, 14, 15}));
+  }
+}
+
+TEST(KVCache, LosesNoTokenBetweenThreads) {
+  constexpr int kThreads = 8;
+  constexpr int kEach = 300;
+  std::vector<KVCache> layers(1);
+  layers.resize(2);  // It still moves.
+  KVCache& cache = layers[0];
+  std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
+  for (int thread = 0; thread < kThreads; ++thread) {
+    threads.emplace_back([&cache, thread] {
+      for (int n = 0; n < kEach; ++n) {
+        append(cache, 1, {static_cast<float>(thread * kEach + n)});
+        cache.reorder(PerSample{0});
+        EXPECT_LT(means(cache, 1)[0], kThreads * kEach);
+      }
+    });
+  }
+  threads.clear();
+  Floats held = tokens_of(cache.values());
+  std::ranges::sort(held);
+  Floats expected(size_t{kThreads} * kEach);
+  std::iota(expected.begin(), expected.end(), 0.0F);
+  EXPECT_EQ(held, expected);
+}
+
+TEST(KVCache, RefusesSizesPastTheLimitsBeforeItAllocates) {
+  const float zero = 0;
+  for (const Extents shape : {Extents{1, 1, 1, kMaxHeadSize + 1}, Extents{1, 1, 1, 0},
+                              Extents{1, 1, kMaxLength + 1, 1}}) {
+    const ConstView wrong = {.data = &zero, .rank = 4, .shape = shape};
+    const ConstView right = {.data = &zero, .rank = 4, .shape = {1, 1, shape[2], 1}};
+    EXPECT_THROW(KVCache().append(wrong, right, PerSample{1}), Error);
+    EXPECT_THROW(KVCache().append(right, wrong, PerSample{1}), Error);
+  }
 }
 
 TEST(KVCache, RefusesBadInputAndStaysAsItWas) {

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import maskfuse as mf
-from maskfuse import _kv_cache
+from maskfuse.cache import kv_cache
 from maskfuse.cache.tokens import copy_tokens
 
 HEADS, KV_HEADS = 4, 2
@@ -27,7 +27,7 @@ def convert(request, monkeypatch):
         return lambda array: torch.from_numpy(array).cuda()
     if "GPU" in request.param:
         monkeypatch.setattr(
-            _kv_cache,
+            kv_cache,
             "_copy",
             lambda index, moved, *arrays: copy_tokens(*arrays, index.runs(moved)),
         )
@@ -40,7 +40,7 @@ def random_qkv(rng, batch, tokens):
 
 
 def same(got, expected):
-    assert_close(torch.as_tensor(got).cpu(), torch.as_tensor(expected))
+    assert_close(torch.as_tensor(got).cpu(), torch.as_tensor(expected).cpu())
 
 
 RULES = {
@@ -88,8 +88,8 @@ def test_one_token_at_a_time_equals_all_at_once(convert):
         cache.append(k[now], v[now])
         for got, expected in zip(cache.attend(q[now], return_lse=True), whole, strict=True):
             same(got, expected[now])
-    same(cache.keys, torch.as_tensor(k).cpu())
-    same(cache.values, torch.as_tensor(v).cpu())
+    same(cache.keys, k)
+    same(cache.values, v)
 
 
 def test_a_draft_tree_follows_each_samples_own_last_key():
@@ -110,6 +110,49 @@ def test_fewer_queries_are_the_last_real_tokens_and_padding_is_never_read():
     same(cache.attend(np.zeros((2, 1, 2, 1))).ravel(), np.array([7 / 3, 3.75, 1, 1.5]))
     across = cache.attend(np.zeros((2, 1, 4, 1)), causal=False)
     same(across.ravel(), np.repeat([3.75, 1.5], 4))
+
+
+def reversed_on(axis):
+    return lambda x: np.flip(x, axis) if isinstance(x, np.ndarray) else x.flip(axis)
+
+
+VIEWS = {
+    "later slots": lambda k, v: (k[:, :, 2:6], v[:, :, 2:6]),
+    "k and v swapped": lambda k, v: (v[:, :, 3:7], k[:, :, 3:7]),
+    "every other": lambda k, v: (k[:, :, ::2], v[:, :, 1::2]),
+    "samples as heads": lambda k, v: (k.swapaxes(0, 1)[:, :, 4:], v.swapaxes(0, 1)[:, :, 4:]),
+    "backwards": lambda k, v: (reversed_on(2)(k)[:, :, :4], reversed_on(0)(v)[:, :, 4:]),
+}
+
+
+@pytest.mark.parametrize("lengths", [None, [4, 3]])
+@pytest.mark.parametrize("views", VIEWS.values(), ids=VIEWS)
+def test_a_view_of_the_cache_is_appended_as_it_was(convert, views, lengths):
+    k, v = np.arange(192.0).reshape(2, 2, 2, 8, 3)
+    cache = mf.KVCache()
+    cache.append(convert(k), convert(v))
+    own = views(cache.keys, cache.values)
+    cache.truncate(4)
+    cache.append(*own, lengths)
+    for held, before, added in zip((cache.keys, cache.values), (k, v), views(k, v), strict=True):
+        expected = np.concatenate([before[:, :, :4], added], 2)
+        for b, length in enumerate(cache.lengths):
+            same(held[b, :, :length], expected[b, :, :length])
+
+
+@pytest.mark.parametrize(
+    ("k", "v", "words"),
+    [
+        ((1, 4096), (1, 8), "k has head size 4096"),
+        ((1, 8), (1, 4096), "v has head size 4096"),
+        ((1, 0), (1, 8), "k has head size 0"),
+        ((2**27 + 1, 8), (2**27 + 1, 8), "134217728"),
+    ],
+)
+def test_sizes_past_the_limits_are_refused_before_any_allocation(k, v, words):
+    k, v = (np.broadcast_to(np.float32(0), (1, 2**20, *shape)) for shape in (k, v))
+    with pytest.raises(ValueError, match=f"KVCache.append: .*{words}"):
+        mf.KVCache(2**27).append(k, v, [1])
 
 
 def test_growth_is_geometric_and_reserved_room_is_used_first():
