@@ -32,7 +32,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(cmake/highway.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
-list(FILTER sources EXCLUDE REGEX "/src/(backends/)?cuda/")
+list(FILTER sources EXCLUDE REGEX "/src/backends/cuda/")
 add_library(maskfuse STATIC ${sources})
 add_library(maskfuse::maskfuse ALIAS maskfuse)
 target_compile_features(maskfuse PUBLIC cxx_std_20)

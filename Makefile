@@ -14,7 +14,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 CORES := $(shell getconf _NPROCESSORS_ONLN)
 CXX_FILES = $(shell find $(wildcard include src python tests bench examples) \
                     -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
-TIDY_FILES = $(filter-out src/cuda/% src/backends/cuda/%,$(filter %.cc,$(CXX_FILES)))
+TIDY_FILES = $(filter-out src/backends/cuda/%,$(filter %.cc,$(CXX_FILES)))
 # Ninja would complain of the job server that MAKEFLAGS names, which make does not pass on.
 build = cmake --preset $(1) --log-level=WARNING && MAKEFLAGS= cmake --build build/$(1) $(2) -- --quiet
 

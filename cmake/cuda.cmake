@@ -1,8 +1,9 @@
 # The CUDA back end. Its schedules are plain C++, so every build has them and can test them.
-file(GLOB schedules CONFIGURE_DEPENDS src/cuda/schedule/*.cc)
+set(back_end ${PROJECT_SOURCE_DIR}/src/backends/cuda)
+set(schedules ${back_end}/planning/strip_list.cc ${back_end}/planning/tasks.cc)
 target_sources(maskfuse PRIVATE ${schedules})
 if(NOT MASKFUSE_CUDA)
-  target_sources(maskfuse PRIVATE src/cuda/absent.cc)
+  target_sources(maskfuse PRIVATE ${back_end}/absent.cc)
   return()
 endif()
 
@@ -25,11 +26,10 @@ if(NOT CUTLASS_INCLUDE_DIR)
   set(CUTLASS_INCLUDE_DIR ${cutlass_SOURCE_DIR}/cutlass_library/source/include)
 endif()
 
-file(GLOB host CONFIGURE_DEPENDS
-  src/cuda/*.cc src/cuda/hopper/*.cc src/cuda/runtime/*.cc src/cuda/scan/*.cc)
-list(FILTER host EXCLUDE REGEX "/absent[.]cc$")
-file(GLOB plain CONFIGURE_DEPENDS src/cuda/plain/*.cu src/cuda/scan/*.cu)
-file(GLOB hopper CONFIGURE_DEPENDS src/cuda/hopper/*.cu)
+file(GLOB_RECURSE host CONFIGURE_DEPENDS ${back_end}/*.cc)
+list(REMOVE_ITEM host ${schedules} ${back_end}/absent.cc)
+file(GLOB plain CONFIGURE_DEPENDS ${back_end}/plain/*.cu ${back_end}/planning/*.cu)
+file(GLOB hopper CONFIGURE_DEPENDS ${back_end}/sm90/*.cu)
 set_source_files_properties(${plain} PROPERTIES COMPILE_OPTIONS "${plain_targets}")
 set_source_files_properties(${hopper} PROPERTIES COMPILE_OPTIONS "${hopper_targets}")
 

@@ -3,9 +3,9 @@
 #include <array>
 
 #include "backends/cpu/cpu.h"
+#include "backends/cuda/back_end.h"
 #include "backends/reference/reference.h"
 #include "core/text.h"
-#include "cuda/back_end.h"
 
 namespace maskfuse {
 

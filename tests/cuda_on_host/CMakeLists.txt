@@ -1,6 +1,5 @@
 # A Python module for the tests: the CUDA back end, compiled for the host against a stand-in for the
 # GPU. Its objects come before the library's, so the linker takes none of the back end from there.
-set(back_end ${PROJECT_SOURCE_DIR}/src/cuda)
 set(translated ${CMAKE_CURRENT_BINARY_DIR}/translated)
 file(GLOB_RECURSE originals CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src ${back_end}/*)
 foreach(original IN LISTS originals)
@@ -9,7 +8,7 @@ foreach(original IN LISTS originals)
   add_custom_command(OUTPUT ${copy} COMMAND Python::Interpreter ${command} ${copy} DEPENDS ${command})
   list(APPEND copies ${copy})
 endforeach()
-list(FILTER copies EXCLUDE REGEX "/(absent|schedule/.*)[.]cc$")
+list(FILTER copies EXCLUDE REGEX "/(absent|strip_list|tasks)[.]cc$")
 
 file(GLOB machine CONFIGURE_DEPENDS machine/*.cc)
 nanobind_add_module(cuda_on_host NB_SUPPRESS_WARNINGS NOMINSIZE module.cc ${machine} ${copies})

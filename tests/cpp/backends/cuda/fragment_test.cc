@@ -6,9 +6,9 @@
 #include <random>
 #include <set>
 
-#include "cuda/hopper/fragment.h"
+#include "backends/cuda/mma/fragment.h"
 
-namespace maskfuse::cuda::hopper {
+namespace maskfuse::cuda {
 namespace {
 
 constexpr int kLanes = 32;
@@ -82,4 +82,4 @@ TEST(CudaFragment, BackwardGivesEachThreadTheBitsOfItsOwnPairs) {
 }
 
 }  // namespace
-}  // namespace maskfuse::cuda::hopper
+}  // namespace maskfuse::cuda

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cuda/schedule/strip_list.h"
-#include "cuda/schedule/tasks.h"
+#include "backends/cuda/planning/strip_list.h"
+#include "backends/cuda/planning/tasks.h"
 #include "support/mask_cases.h"
 
 namespace maskfuse::cuda {

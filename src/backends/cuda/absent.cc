@@ -1,0 +1,24 @@
+// Stands in for the back end in a build without CUDA.
+#include "backends/cuda/back_end.h"
+#include "core/text.h"
+
+namespace maskfuse::cuda {
+namespace {
+
+[[noreturn]] void refuse(std::string_view call, Device device) {
+  fail<TypeError>(
+      call, ": the arrays are on ", device, ", but this build has no CUDA. ",
+      "In maskfuse's source folder, run: ", "pip install . -C cmake.define.MASKFUSE_CUDA=ON");
+}
+
+}  // namespace
+
+bool is_built() { return false; }
+
+Mask scan(const ConstView& array, const Context& /*context*/) {
+  refuse("from_dense", array.device);
+}
+
+std::span<const Kernel> kernels(std::string_view call, Device device) { refuse(call, device); }
+
+}  // namespace maskfuse::cuda

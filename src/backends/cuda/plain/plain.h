@@ -1,0 +1,31 @@
+// Attention on a GPU's ordinary arithmetic units: any dtype, head size, strides and options, on
+// sm_80 and later. Each result is summed by one thread in one order, so every run has the same
+// bits.
+#pragma once
+
+#include <span>
+
+#include "backends/cuda/runtime/session.h"
+#include "plan/problem.h"
+
+namespace maskfuse::cuda::plain {
+
+/// An `lse` with null data is not written.
+void forward(Session& session, const Problem& problem, const View& out, const View& lse);
+void weights(Session& session, const Problem& problem, const View& weights);
+
+/// Every gradient but that of the sinks.
+void backward(Session& session, const Problem& problem, const Upstream& upstream,
+              const Gradients& gradients);
+void sink_gradient(Session& session, const Problem& problem, const Upstream& upstream,
+                   const View& d_sinks);
+
+void merge(Session& session, std::span<const ConstView> outs, std::span<const ConstView> lses,
+           const View& out, const View& lse);
+
+void fill_zero(Session& session, const View& array);
+
+/// A row-major copy of a 16-bit array, in scratch memory.
+ConstView contiguous(Session& session, const ConstView& array);
+
+}  // namespace maskfuse::cuda::plain

@@ -1,0 +1,102 @@
+// The mask of an array that was scanned on a device.
+#include <mutex>
+
+#include "backends/cuda/planning/scan.h"
+#include "backends/cuda/runtime/pool.h"
+#include "core/checks.h"
+#include "core/text.h"
+#include "mask/arguments.h"
+#include "mask/kinds/dense.h"
+
+namespace maskfuse::cuda {
+namespace {
+
+constexpr std::string_view kCall = "from_dense";
+
+class ScannedMask final : public Rule {
+ public:
+  ScannedMask(const Session& session, const Extents& given, Scan scan, std::string text)
+      : Rule(dense_traits(given, scan.shape)),
+        given_(given),
+        scan_(std::move(scan)),
+        text_(std::move(text)) {
+    if (scan_.queue.capturing) return;
+    check(cudaEventCreateWithFlags(&scanned_, cudaEventDisableTiming), "creating an event");
+    check(cudaEventRecord(scanned_, session.stream()), "recording an event");
+  }
+
+  ~ScannedMask() override {
+    if (scanned_ != nullptr) cudaEventDestroy(scanned_);
+  }
+
+  const Scan& scan() const { return scan_; }
+
+  void emit(const Slab& slab, RowList& out) const override {
+    std::call_once(copied_, [&] { on_host_ = copy_to_host(); });
+    on_host_.rule().emit(slab, out);
+  }
+
+  std::string repr() const override { return text_; }
+
+ private:
+  Mask copy_to_host() const {
+    if (scan_.queue.capturing) {
+      fail(kCall, ": an array that is scanned while a CUDA graph is captured has no values yet, ",
+           "so it serves only captured attention, on its own. Combine arrays with & or |");
+    }
+    const int64_t words = Scan::words_per_row(scan_.shape[3]);
+    const int64_t rows = scan_.shape[0] * scan_.shape[1] * scan_.shape[2];
+    std::vector<Word> bits(rows * words);
+    if (!bits.empty()) download(bits);
+
+    Table table;
+    table.key_only = scan_.shape[2] == 1;
+    for (int64_t row = 0; row < rows; ++row) {
+      table.rows.add_bits(std::span(bits).subspan(row * words, words), table.pool, table.key_only);
+      table.rows.end_row();
+    }
+    return dense_mask(given_, {scan_.shape, std::move(table)}, text_);
+  }
+
+  void download(std::span<Word> bits) const {
+    const BesideCapture beside_capture;
+    const Context context{.stream = cudaStreamPerThread};
+    const Session session({scan_.queue.device}, context);
+    check(cudaEventSynchronize(scanned_), "waiting for a mask");
+    check(cudaMemcpyAsync(bits.data(), scan_.plan.pool, bits.size_bytes(), cudaMemcpyDeviceToHost,
+                          session.stream()),
+          "copying a mask to the host");
+    check(cudaStreamSynchronize(session.stream()), "copying a mask to the host");
+  }
+
+  Extents given_;
+  Scan scan_;
+  std::string text_;
+  cudaEvent_t scanned_ = nullptr;
+  mutable std::once_flag copied_;
+  mutable Mask on_host_;
+};
+
+}  // namespace
+
+Mask scan(const ConstView& array, const Context& context) {
+  Argument(kCall, "array", array).has_dtype(DType::kBool);
+  if (array.device.is_host()) return from_dense(array);
+  const ConstView axes = mask_axes(kCall, "array", array, array.device);
+  Session session(array.device, context);
+  return make_mask<ScannedMask>(session, axes.shape, scan_rows(session, without_repeats(axes, 3)),
+                                concat(kCall, "(", array_text(array), ")"));
+}
+
+const Scan* scan_for(const Session& session, const Problem& problem) {
+  const auto* const scanned = dynamic_cast<const ScannedMask*>(&problem.mask->rule());
+  if (scanned == nullptr) return nullptr;
+  const Scan& scan = scanned->scan();
+  const Queue& queue = session.queue();
+  // Backward may be captured in a graph of its own, which is replayed after forward's.
+  const bool follows = scan.queue == queue || (scan.queue.capturing && queue.capturing &&
+                                               scan.queue.device == queue.device);
+  return follows && scan.shape[3] == problem.keys ? &scan : nullptr;
+}
+
+}  // namespace maskfuse::cuda

@@ -1,0 +1,82 @@
+// What the host hands to the kernels.
+#pragma once
+
+#include <cuda.h>
+
+#include "backends/cuda/call.h"
+#include "backends/cuda/planning/schedule.h"
+
+namespace maskfuse::cuda::sm90 {
+
+inline constexpr int kTileKeys = 128;
+inline constexpr int kForwardQueries = 128;
+inline constexpr int kDecodeRows = 64;
+inline constexpr int kMaxParts = 64;
+
+/// Backward's accumulators leave room for fewer queries at the larger head size.
+constexpr int backward_queries(int channels) { return channels == 64 ? 128 : 64; }
+
+/// Which instantiation of a kernel a call takes.
+struct Variant {
+  DType dtype;
+  int channels;  ///< 64 or 128. Smaller heads are padded with zeros on their way in.
+  bool options;  ///< Softcap, ALiBi or dropout.
+};
+
+/// A score is `unit` times an element, which is q·k, or tanh(`squash` · q·k) under a softcap.
+struct Units {
+  float unit;
+  float log2_unit;
+  float squash;  ///< 0 without a softcap.
+};
+
+/// Decoding has few queries. A task takes those of several heads, and one part of their keys.
+struct Split {
+  int32_t heads;  ///< Of a task.
+  int32_t parts;
+  int32_t tiles;  ///< Of a part.
+  float2* sums;   ///< [B, H, parts · Lq]: each part's peak element and total weight.
+};
+
+struct ForwardArguments {
+  CUtensorMap q_map;
+  CUtensorMap k_map;
+  CUtensorMap v_map;
+  CUtensorMap out_map;
+  Call call;
+  Units units;
+  Schedule schedule;
+  View out;  ///< For decoding, float32 [B, H, parts · Lq, Dv]: the parts' sums, not yet normalised.
+  View lse;
+  Split split;
+};
+
+struct BackwardArguments {
+  CUtensorMap q_map;
+  CUtensorMap k_map;
+  CUtensorMap v_map;
+  CUtensorMap d_out_map;
+  CUtensorMap d_k_map;
+  CUtensorMap d_v_map;
+  Call call;
+  Units units;
+  Schedule schedule;
+  ConstView out;
+  ConstView lse;
+  ConstView d_out;
+  ConstView d_lse;
+  View d_q;
+  View d_k;
+  View d_v;
+  bool deterministic;
+};
+
+void launch_forward(Session& session, const Variant& variant, const ForwardArguments& arguments);
+
+/// Attends to the parts, then joins them into `out` and `arguments.lse`.
+void launch_decode(Session& session, const Variant& variant, const ForwardArguments& arguments,
+                   const View& out);
+
+void launch_backward(Session& session, const Variant& variant, const BackwardArguments& arguments);
+
+}  // namespace maskfuse::cuda::sm90

@@ -1,0 +1,91 @@
+// A hidden value has weight 0, but 0 · NaN is NaN. So a job whose output is not finite is run
+// again, in the same order, with NaN and Inf cleared from the values of its partial tiles. They are
+// then added to just the rows that see them. The producer's warp does both, and finite data never
+// waits.
+#pragma once
+
+#include "backends/cuda/sm90/forward_layout.cuh"
+
+namespace maskfuse::cuda::sm90 {
+
+template <class T, int kRows, int kColumns>
+__device__ void clear_non_finite(Tile<T, kRows, kColumns>& tile) {
+  auto* const chunks = &tile.chunks[0][0][0];
+#pragma unroll 1
+  for (int index = lane(); index < sizeof tile / sizeof(uint4); index += kWarpSize) {
+    const auto cleared = [](uint32_t pair) { return pair & ~non_finite<T>(pair); };
+    const uint4 chunk = chunks[index];
+    chunks[index] = {cleared(chunk.x), cleared(chunk.y), cleared(chunk.z), cleared(chunk.w)};
+  }
+}
+
+/// Which of the 64 rows of `v` from `first` on hold NaN or Inf.
+template <class T>
+__device__ Word non_finite_rows(const ConstView& v, const RowIndex& first) {
+  Word bits = 0;
+#pragma unroll 1
+  for (int offset = 0; offset < kWordBits; offset += kWarpSize) {
+    const int32_t key = first.row + offset + lane();
+    const auto* const row =
+        reinterpret_cast<const uint4*>(address_of<const T>(v, first.sample, first.head, key));
+    const int chunks = key < v.shape[2] ? static_cast<int>(v.shape[3]) / 8 : 0;
+    uint32_t found = 0;
+#pragma unroll 1
+    for (int index = 0; index < chunks; ++index) {
+      const uint4 chunk = row[index];
+      found |= non_finite<T>(chunk.x) | non_finite<T>(chunk.y) | non_finite<T>(chunk.z) |
+               non_finite<T>(chunk.w);
+    }
+    bits |= Word{__ballot_sync(kWholeWarp, found != 0)} << offset;
+  }
+  return bits;
+}
+
+/// Adds to a row of `out` the NaN and Inf in those rows of `v` whose bit is set.
+template <class T>
+__device__ void add_non_finite(const ConstView& v, const RowIndex& first, Word rows,
+                               const View& out, const RowIndex& result) {
+#pragma unroll 1
+  for (int channel = lane(); channel < v.shape[3]; channel += kWarpSize) {
+    const T* const column = address_of<const T>(v, first.sample, first.head, first.row, channel);
+    float sum = 0.0F;
+#pragma unroll 1
+    for (Word left = rows; left != 0 && !isnan(sum); left &= left - 1) {
+      const auto value = static_cast<float>(column[(__ffsll(left) - 1) * v.strides[2]]);
+      if (!isfinite(value)) sum += value;
+    }
+    if (sum == 0.0F) continue;
+    put(sum + get<float>(out, result.sample, result.head, result.row, channel), out, result.sample,
+        result.head, result.row, channel);
+  }
+}
+
+/// To be called once a retry's output has been stored.
+template <class Layout>
+__device__ void restore_non_finite(const ForwardArguments& arguments, const ForwardJob& job) {
+  using T = typename Layout::T;
+  const Call& call = arguments.call;
+  typename Layout::Path(arguments, job).for_each([&](const KeyTile& tile) {
+    constexpr int kWords = kTileKeys / kWordBits;
+#pragma unroll 1
+    for (int word = tile.block * kWords; tile.partial && word < (tile.block + 1) * kWords; ++word) {
+      const RowIndex first = {job.sample, job.head / call.group, word * kWordBits};
+      const Word spoiled = non_finite_rows<T>(call.v, first);
+#pragma unroll 1
+      for (int base = 0; spoiled != 0 && base < Layout::kRows; base += kWarpSize) {
+        const Row row =
+            Layout::plan_row(arguments, Layout::query_in(arguments, job, base + lane()));
+        const Word seen = spoiled & arguments.schedule.plan.word(row, word);
+#pragma unroll 1
+        for (uint32_t left = __ballot_sync(kWholeWarp, seen != 0); left != 0; left &= left - 1) {
+          const int owner = __ffs(left) - 1;
+          const RowIndex query = Layout::query_in(arguments, job, base + owner);
+          add_non_finite<T>(call.v, first, __shfl_sync(kWholeWarp, seen, owner), arguments.out,
+                            Layout::result_of(arguments, job, query));
+        }
+      }
+    }
+  });
+}
+
+}  // namespace maskfuse::cuda::sm90
