@@ -1,14 +1,17 @@
 // Masks: immutable rules that say which keys each query may see. True is visible.
 //
-// Keys stand at positions j = 0 … Lk − 1. Query i stands at p = i + offset, where the offset is
-// Lk − Lq unless `at` sets it. Constructors copy what they need from their arrays.
+// Key j has slot j in the arrays, and query i stands at slot i + offset, where the offset is Lk −
+// Lq unless `at` sets it. A token's position is its slot, unless `tree`, `select` or packed queries
+// give it another. Below, p is the query's position. Constructors copy what they need.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "maskfuse/view.h"
@@ -37,6 +40,12 @@ struct MaskExtents {
   bool by_sample = false;  ///< Whether samples may differ.
   bool by_head = false;
   bool by_query = false;
+  bool is_live = false;  ///< It holds a function, which is read at each call.
+
+  // Sizes to draw it at: those that its arguments fill, and one at which its pattern shows.
+  int64_t filled_queries = 0;
+  int64_t filled_keys = 0;
+  int64_t telling_keys = 0;
 };
 
 /// Cheap to copy, and safe to share between threads. It remembers its recent plans.
@@ -50,8 +59,24 @@ class Mask {
   Mask at(int64_t offset) const;
   Mask at(PerSample offsets) const;
 
+  /// In any order. None stands for all.
+  using Indices = std::optional<std::span<const int64_t>>;
+
+  /// The mask for some rows and keys of a q_len × k_len whole. They keep their positions, and alibi
+  /// and dropout act as in the whole.
+  Mask select(int64_t q_len, int64_t k_len, Indices queries = {}, Indices keys = {}) const;
+
+  /// For calls of one shape, with its functions read now. Give it to forward and then to backward.
+  Mask frozen(const MaskShape& shape) const;
+
+  /// The same mask, whose `repr` is `text`.
+  Mask named(std::string_view text) const;
+
   const MaskExtents& extents() const;
   std::string repr() const;
+
+  /// Bytes for `deserialise`, in this or any later version. They leave out its functions.
+  std::string serialise() const;
 
   /// Writes the mask out into `out`, a bool array [B, H, Lq, Lk].
   void dense(const View& out) const;
@@ -90,8 +115,20 @@ Mask padding_mask(const ConstView& tokens, int64_t pad_id = 0);
 /// j <= p, or j < p if strict.
 Mask causal(bool strict = false);
 
-/// p − left <= j <= p + right.
-Mask window(int64_t left, int64_t right = 0);
+/// j = p + t · dilation, for t from −left to right.
+Mask window(int64_t left, int64_t right = 0, int64_t dilation = 1);
+
+/// Coordinate x sees `size` of the coordinates that share x % dilation: those around it, moved to
+/// lie on the axis, or if `causal` those up to it.
+struct GridAxis {
+  int64_t length = 1;
+  int64_t size = 1;
+  int64_t dilation = 1;
+  bool causal = false;
+};
+
+/// Tokens lie row-major on a grid of 1 to 3 axes, and j is near p on every axis.
+Mask neighborhood(std::vector<GridAxis> axes);
 
 /// j and p lie in the same chunk of `size` positions.
 Mask chunks(int64_t size);
@@ -126,18 +163,25 @@ Mask documents_from_lengths(const std::vector<std::vector<int64_t>>& lengths);
 /// As `documents`, from each sample's running totals of lengths, which start at 0.
 Mask documents_from_cu_seqlens(const std::vector<std::vector<int64_t>>& cu_seqlens);
 
+/// For queries that are packed apart from the keys. A document's queries stand at its last keys.
+Mask documents_from_lengths(const std::vector<std::vector<int64_t>>& lengths,
+                            const std::vector<std::vector<int64_t>>& query_lengths);
+Mask documents_from_cu_seqlens(const std::vector<std::vector<int64_t>>& cu_seqlens,
+                               const std::vector<std::vector<int64_t>>& query_cu_seqlens);
+
 /// As `documents`. One starts wherever a position in [B, Lk] is not the one before it plus 1.
 Mask documents_from_position_ids(const ConstView& position_ids);
 
 /// The last N keys are drafts, which see the keys before the drafts, themselves and their
 /// ancestors. Earlier rows are causal. `parents` is [B, N], each −1 or an earlier draft's index.
+/// A draft's position is the first draft's slot plus its depth.
 Mask tree(const ConstView& parents);
 
 /// layout[p / size, j / size]. The layout's axes are those of `from_dense`.
 Mask blocks(const ConstView& layout, int64_t size);
 
 /// One mask for each query head.
-Mask per_head(std::vector<Mask> masks);
+Mask per_head(const std::vector<Mask>& masks);
 
 /// A bool or 0/1 array [Q, K], [B, Q, K] or [B, H, Q, K]. Axes of size 1 broadcast.
 Mask from_dense(const ConstView& array);
@@ -154,7 +198,7 @@ struct BiasMask {
 /// holds nothing but 0 and −inf is replaced by its mask.
 BiasMask from_bias(const ConstView& array);
 
-/// visible(b, h, p, j), which must always give the same answer for the same arguments.
+/// visible(b, h, p, j), which is read at each call.
 Mask from_function(std::function<bool(int64_t, int64_t, int64_t, int64_t)> visible);
 
 /// A function that answers for a slab of rows at once.
@@ -167,5 +211,11 @@ struct SlabFunction {
 };
 
 Mask from_function(SlabFunction function);
+
+/// The function's answers for one shape, taken now. Like `from_dense`'s mask, it is a plain value.
+Mask from_function(SlabFunction function, const MaskShape& shape);
+
+/// The mask that `serialise` wrote, given the functions that it held, from left to right.
+Mask deserialise(std::string_view bytes, std::span<const SlabFunction> functions = {});
 
 }  // namespace maskfuse

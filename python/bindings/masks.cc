@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
@@ -17,6 +18,7 @@ namespace maskfuse::python {
 namespace {
 
 using Sizes = std::array<int64_t, 4>;
+using Rows = std::vector<std::vector<int64_t>>;
 
 MaskShape shape_of(const Sizes& sizes) { return {sizes[0], sizes[1], sizes[2], sizes[3]}; }
 Side side_of(bool left) { return left ? Side::kLeft : Side::kRight; }
@@ -26,7 +28,11 @@ PaddedQueries queries_of(bool empty) {
 
 using Slab = nb::ndarray<const bool, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
-Mask from_callback(nb::callable callback, std::string name, bool by_sample, bool by_head) {
+/// What answers for a slab, and its name.
+using Source = std::pair<nb::callable, std::string>;
+
+SlabFunction slab_function(Source source) {
+  auto& [callback, name] = source;
   const std::shared_ptr<PyObject> function(callback.release().ptr(), [](PyObject* object) {
     const WithGil gil;
     Py_DECREF(object);
@@ -44,7 +50,33 @@ Mask from_callback(nb::callable callback, std::string name, bool by_sample, bool
     }
     std::memcpy(out.data, slab.data(), slab.size());
   };
-  return from_function({std::move(fill), std::move(name), by_sample, by_head});
+  return {std::move(fill), std::move(name)};
+}
+
+Mask from_source(Source source, bool by_sample, bool by_head, const std::optional<Sizes>& sizes) {
+  SlabFunction function = slab_function(std::move(source));
+  function.by_sample = by_sample;
+  function.by_head = by_head;
+  return sizes ? from_function(std::move(function), shape_of(*sizes))
+               : from_function(std::move(function));
+}
+
+Mask from_bytes(const nb::bytes& bytes, const std::vector<Source>& sources) {
+  std::vector<SlabFunction> functions;
+  functions.reserve(sources.size());
+  for (const Source& source : sources) functions.push_back(slab_function(source));
+  return deserialise({bytes.c_str(), bytes.size()}, functions);
+}
+
+using Indices =
+    std::optional<nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>;
+
+Mask select(const Mask& mask, int64_t q_len, int64_t k_len, const Indices& queries,
+            const Indices& keys) {
+  const auto span_of = [](const Indices& indices) {
+    return indices ? Mask::Indices({indices->data(), indices->size()}) : std::nullopt;
+  };
+  return mask.select(q_len, k_len, span_of(queries), span_of(keys));
 }
 
 void bind_mask_class(nb::module_& module) {
@@ -55,7 +87,11 @@ void bind_mask_class(nb::module_& module) {
       .def_ro("keys", &MaskExtents::keys)
       .def_ro("by_sample", &MaskExtents::by_sample)
       .def_ro("by_head", &MaskExtents::by_head)
-      .def_ro("by_query", &MaskExtents::by_query);
+      .def_ro("by_query", &MaskExtents::by_query)
+      .def_ro("is_live", &MaskExtents::is_live)
+      .def_ro("filled_queries", &MaskExtents::filled_queries)
+      .def_ro("filled_keys", &MaskExtents::filled_keys)
+      .def_ro("telling_keys", &MaskExtents::telling_keys);
 
   nb::class_<Mask>(module, "Mask")
       .def(nb::init<>())
@@ -64,6 +100,17 @@ void bind_mask_class(nb::module_& module) {
       .def("__invert__", [](const Mask& mask) { return ~mask; })
       .def("__repr__", &Mask::repr)
       .def("at", nb::overload_cast<PerSample>(&Mask::at, nb::const_))
+      .def("select", &select, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("named", [](const Mask& mask, const std::string& text) { return mask.named(text); })
+      .def("serialise",
+           [](const Mask& mask) {
+             const std::string bytes = mask.serialise();
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def(
+          "frozen",
+          [](const Mask& mask, const Sizes& sizes) { return mask.frozen(shape_of(sizes)); },
+          ReleaseGil())
       .def_prop_ro("extents", &Mask::extents, nb::rv_policy::copy)
       .def(
           "dense",
@@ -104,10 +151,24 @@ void bind_masks(nb::module_& module) {
   module.def("chunks", &chunks);
   module.def("prefix", &prefix);
   module.def("per_head", &per_head);
-  module.def("documents_from_lengths", &documents_from_lengths);
-  module.def("documents_from_cu_seqlens", &documents_from_cu_seqlens);
-  module.def("from_function", &from_callback);
+  module.def("documents_from_lengths", nb::overload_cast<const Rows&>(&documents_from_lengths));
+  module.def("documents_from_lengths",
+             nb::overload_cast<const Rows&, const Rows&>(&documents_from_lengths));
+  module.def("documents_from_cu_seqlens",
+             nb::overload_cast<const Rows&>(&documents_from_cu_seqlens));
+  module.def("documents_from_cu_seqlens",
+             nb::overload_cast<const Rows&, const Rows&>(&documents_from_cu_seqlens));
+  module.def("from_function", &from_source, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("deserialise", &from_bytes);
 
+  module.def("neighborhood",
+             [](const std::vector<std::tuple<int64_t, int64_t, int64_t, bool>>& axes) {
+               std::vector<GridAxis> grid;
+               grid.reserve(axes.size());
+               for (const auto& [length, size, dilation, is_causal] : axes)
+                 grid.push_back({length, size, dilation, is_causal});
+               return neighborhood(std::move(grid));
+             });
   module.def("padding_mask", [](const Input& tokens, int64_t pad_id) {
     return padding_mask(view_of("padding_mask", "tokens", tokens), pad_id);
   });

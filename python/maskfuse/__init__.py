@@ -12,7 +12,7 @@ from maskfuse.masks.constructors import (
     documents,
     from_additive,
     from_dense,
-    from_function,
+    neighborhood,
     padding,
     padding_mask,
     per_head,
@@ -21,6 +21,7 @@ from maskfuse.masks.constructors import (
     tree,
     window,
 )
+from maskfuse.masks.from_functions import from_function, from_mask_mod
 from maskfuse.masks.mask import Mask
 from maskfuse.tools.audit import AuditReport, Leak, audit
 
@@ -43,9 +44,11 @@ __all__ = [
     "from_additive",
     "from_dense",
     "from_function",
+    "from_mask_mod",
     "get_num_threads",
     "hf",
     "merge",
+    "neighborhood",
     "padding",
     "padding_mask",
     "per_head",

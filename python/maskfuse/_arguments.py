@@ -102,6 +102,18 @@ def per_sample(call: str, name: str, value: Any) -> list[int]:
     return list(array.reshape(-1).tolist())
 
 
+def indices(call: str, name: str, value: Any, length: int) -> NDArray[np.int64] | None:
+    """What a slice or an array of indices picks from `length` items, as in NumPy."""
+    if value is None or isinstance(value, slice):
+        return value and np.arange(*value.indices(length))
+    array = integers(call, name, value)
+    if array.ndim != 1:
+        raise ValueError(
+            f"{call}: {name} has shape {list(array.shape)}; it must be a slice or a 1-D array"
+        )
+    return np.where((-length <= array) & (array < 0), array + length, array)
+
+
 def ragged(call: str, name: str, value: Any) -> list[list[int]]:
     """One list of integers for all samples, or one list of any length for each."""
     if isinstance(value, list | tuple) and value and _is_row(value[0]):

@@ -28,8 +28,9 @@ PerSample checked_lengths(std::string_view call, const PerSample& given, int64_t
   return lengths;
 }
 
-/// A single number where all agree, so that one planned row serves the whole batch.
-PerSample collapsed(PerSample values) {
+/// A single value where all agree, so that one planned row serves the whole batch.
+template <class T>
+std::vector<T> collapsed(std::vector<T> values) {
   if (std::ranges::adjacent_find(values, std::not_equal_to()) == values.end()) values.resize(1);
   return values;
 }
@@ -111,7 +112,12 @@ Mask CacheIndex::mask(int64_t queries, const std::optional<Mask>& extra, bool is
   // The plain rule is one value for all layers, which then share a plan.
   if (!extra && lengths.size() == 1 && offsets.size() == 1 && offsets[0] == lengths[0] - queries)
     return rule;
-  return filled(rule, std::move(lengths)).at(std::move(offsets));
+  std::vector<Filling> fillings;
+  for (int64_t b = 0; b < std::ssize(lengths_); ++b) {
+    const int64_t first = lengths_[b] - newest_.counts[b];
+    fillings.push_back({lengths_[b], newest_.width, first - newest_.first_real(b), first});
+  }
+  return filled(rule, collapsed(std::move(fillings)), std::move(offsets));
 }
 
 int64_t CacheIndex::longest() const { return lengths_.empty() ? 0 : std::ranges::max(lengths_); }

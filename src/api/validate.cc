@@ -149,7 +149,13 @@ Problem make_problem(std::string_view call, const ConstView& q, const ConstView&
   } else {
     check_fits(call, mask, shape);
   }
-  if (options.alibi) problem.offsets = query_offsets(call, mask, shape);
+  const Places::Wanted wanted = {options.alibi.has_value(), problem.scoring.dropout.active()};
+  if (wanted.positions || wanted.wholes) problem.places = Places::of(call, mask, shape, wanted);
+  if (options.alibi) {
+    const Numbering& positions = problem.places->view().query_positions;
+    for (int64_t b = 0; b < (positions.sample_stride != 0 ? problem.batch : 1); ++b)
+      problem.offsets.push_back(positions(b, 0));
+  }
   return problem;
 }
 

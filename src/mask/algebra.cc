@@ -41,22 +41,15 @@ void join_row(BitOp op, std::span<const Span> left, std::span<const Span> right,
 /// Any number of operands under one operator, so that a long chain stays one level deep.
 class Junction final : public Rule {
  public:
-  Junction(BitOp op, const Mask& left, const Mask& right)
-      : Rule(joined_traits(op, left, right)), op_(op) {
-    for (const Mask* side : {&left, &right}) {
-      if (const Junction* chain = as_chain(op, *side)) {
-        operands_.insert(operands_.end(), chain->operands_.begin(), chain->operands_.end());
-      } else {
-        operands_.push_back(*side);
-      }
-    }
-  }
+  Junction(BitOp op, std::span<const Mask> parts)
+      : Rule(joined_traits(op, parts), flattened(op, parts)), op_(op) {}
 
-  void emit(const Slab& slab, RowList& out) const override { emit_range(operands_, slab, out); }
+  void emit(const Slab& slab, RowList& out) const override { emit_range(operands(), slab, out); }
+  void write(Writer& out) const override { out("junction", op_ == BitOp::kAnd, operands()); }
 
   std::string repr() const override {
     std::string text;
-    for (const Mask& operand : operands_) {
+    for (const Mask& operand : operands()) {
       if (!text.empty()) text += op_ == BitOp::kAnd ? " & " : " | ";
       text += operand.rule().repr_within(Precedence::kNot);
     }
@@ -73,12 +66,22 @@ class Junction final : public Rule {
     return junction != nullptr && junction->op_ == op ? junction : nullptr;
   }
 
-  static Traits joined_traits(BitOp op, const Mask& left, const Mask& right) {
+  static std::vector<Mask> flattened(BitOp op, std::span<const Mask> parts) {
+    std::vector<Mask> operands;
+    for (const Mask& part : parts) {
+      const Junction* chain = as_chain(op, part);
+      const auto more = chain != nullptr ? chain->operands() : std::span(&part, 1);
+      operands.insert(operands.end(), more.begin(), more.end());
+    }
+    return operands;
+  }
+
+  static Traits joined_traits(BitOp op, std::span<const Mask> parts) {
     Traits traits;
     traits.terms = 0;
-    for (const Mask* side : {&left, &right}) {
-      Traits operand = side->rule().traits();
-      if (as_chain(op, *side) != nullptr) --operand.depth;
+    for (const Mask& part : parts) {
+      Traits operand = part.rule().traits();
+      if (as_chain(op, part) != nullptr) --operand.depth;
       traits.include(op == BitOp::kAnd ? "mask & mask" : "mask | mask", operand);
     }
     return traits;
@@ -102,16 +105,15 @@ class Junction final : public Rule {
   }
 
   BitOp op_;
-  std::vector<Mask> operands_;
 };
 
 class Complement final : public Rule {
  public:
-  explicit Complement(Mask operand) : Rule(traits_over(operand)), operand_(std::move(operand)) {}
+  explicit Complement(const Mask& operand) : Rule(complement_traits(operand), {operand}) {}
 
   void emit(const Slab& slab, RowList& out) const override {
     RowList inner;
-    operand_.rule().emit(slab, inner);
+    operand().rule().emit(slab, inner);
     for (int64_t row = 0; row < slab.rows; ++row) {
       if (inner.repeats(row)) {
         out.repeat_row();
@@ -128,28 +130,33 @@ class Complement final : public Rule {
     }
   }
 
-  std::string repr() const override { return "~" + operand_.rule().repr_within(precedence()); }
+  std::string repr() const override { return "~" + operand().rule().repr_within(precedence()); }
   Precedence precedence() const override { return Precedence::kNot; }
-  const Mask& operand() const { return operand_; }
+  void write(Writer& out) const override { out("not", operand()); }
 
  private:
-  static Traits traits_over(const Mask& operand) {
-    Traits traits = operand.rule().traits();
-    ++traits.depth;
+  static Traits complement_traits(const Mask& operand) {
+    Traits traits = Traits::over(operand);
+    traits.grid.clear();
     return traits;
   }
-
-  Mask operand_;
 };
 
 }  // namespace
 
 Mask operator&(const Mask& left, const Mask& right) {
-  return make_mask<Junction>(BitOp::kAnd, left, right);
+  return make_mask<Junction>(BitOp::kAnd, std::array{left, right});
 }
 
 Mask operator|(const Mask& left, const Mask& right) {
-  return make_mask<Junction>(BitOp::kOr, left, right);
+  return make_mask<Junction>(BitOp::kOr, std::array{left, right});
+}
+
+Mask read_junction(Reader& in) {
+  const BitOp op = in.flag() ? BitOp::kAnd : BitOp::kOr;
+  const std::vector<Mask> operands = in.list(&Reader::mask);
+  in.check(operands.size() > 1, "an operator lacks an operand");
+  return make_mask<Junction>(op, operands);
 }
 
 Mask operator~(const Mask& mask) {

@@ -1,5 +1,8 @@
 #include "mask/arguments.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "core/checks.h"
 #include "core/text.h"
 #include "mask/bit_pool.h"
@@ -56,6 +59,46 @@ std::vector<std::vector<int64_t>> integer_rows(std::string_view call, std::strin
     }
   }
   return rows;
+}
+
+std::vector<std::vector<int64_t>> lengths_between(std::string_view name,
+                                                  const std::vector<std::vector<int64_t>>& totals) {
+  std::vector<std::vector<int64_t>> lengths;
+  for (const auto& row : totals) {
+    if (row.empty() || row.front() != 0 || !std::ranges::is_sorted(row)) {
+      fail("documents: ", name, " is ", list_text(row), "; it must start at 0 and never decrease");
+    }
+    std::adjacent_difference(row.begin() + 1, row.end(),
+                             std::back_inserter(lengths.emplace_back()));
+  }
+  return lengths;
+}
+
+void check_documents_fit(std::string_view what, int64_t total, int64_t length) {
+  if (total > length) {
+    fail("documents: the lengths of a row add up to ", total, ", longer than the ", what,
+         " length ", length, "; they must add up to at most that");
+  }
+}
+
+std::string printable(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string result;
+  for (const char c : text) {
+    const auto byte = static_cast<uint8_t>(c);
+    result += c >= ' ' && c <= '~' ? std::string{c}
+                                   : std::string{'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
+  }
+  return result;
+}
+
+std::string rows_text(const std::vector<std::vector<int64_t>>& rows) {
+  constexpr size_t kShown = 8;
+  if (rows.size() == 1) return list_text(rows[0]);
+  std::string text;
+  for (size_t row = 0; row < std::min(rows.size(), kShown); ++row)
+    text += (row > 0 ? ", " : "") + list_text(rows[row]);
+  return "[" + text + (rows.size() > kShown ? ", ...]" : "]");
 }
 
 std::string array_text(const ConstView& array) {

@@ -8,19 +8,19 @@ namespace {
 
 class At final : public Rule {
  public:
-  At(Mask operand, PerSample offsets)
-      : Rule(placed_traits(operand, offsets)),
-        operand_(std::move(operand)),
-        offsets_(std::move(offsets)) {}
+  At(const Mask& operand, PerSample offsets)
+      : Rule(placed_traits(operand, offsets), {operand}), offsets_(std::move(offsets)) {}
 
   void emit(const Slab& slab, RowList& out) const override {
     Slab placed = slab;
     placed.offset = slab.own(offsets_);
-    operand_.rule().emit(placed, out);
+    operand().rule().emit(placed, out);
   }
 
+  void write(Writer& out) const override { out("at", operand(), offsets_); }
+
   std::string repr() const override {
-    return concat(operand_.rule().repr_within(Precedence::kCall), ".at(",
+    return concat(operand().rule().repr_within(Precedence::kCall), ".at(",
                   offsets_.size() == 1 ? std::to_string(offsets_[0]) : list_text(offsets_), ")");
   }
 
@@ -32,11 +32,10 @@ class At final : public Rule {
     traits.by_sample &= inner.uses_default_offset;
     if (inner.uses_default_offset || inner.offsets.empty()) traits.offsets = {offsets};
     traits.include("mask.at", inner);
-    traits.uses_default_offset = false;
+    traits.uses_default_offset = traits.reads_slots = false;
     return traits;
   }
 
-  Mask operand_;
   PerSample offsets_;
 };
 
@@ -45,6 +44,10 @@ class At final : public Rule {
 Mask Mask::at(int64_t offset) const { return at(PerSample{offset}); }
 
 Mask Mask::at(PerSample offsets) const {
+  if (rule_->traits().places_queries) {
+    fail("mask.at: ", repr(), " says where its queries stand already. Put the offset on the mask ",
+         "that you select from, or leave it out");
+  }
   for (const int64_t offset : offsets) {
     if (offset < -kMaxLength || offset > kMaxLength) {
       fail("mask.at: offset is ", offset, "; it must lie within the length limit, ±", kMaxLength);

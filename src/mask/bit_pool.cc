@@ -27,25 +27,25 @@ int64_t BitPool::append(const BitPool& other) {
   return shift;
 }
 
-int64_t BitPool::import(const BitPool& other) {
-  const auto [entry, is_new] = imports_.try_emplace(&other);
-  if (is_new) entry->second = append(other);
-  return entry->second;
+void BitPool::show(const Span& span, int32_t begin, int32_t end) {
+  for (int32_t w = begin / kWordBits; w * kWordBits < end; ++w)
+    word(span, w) |= range_word(begin, end, w);
 }
 
-void BitPool::share(int64_t origin, int32_t keys) {
-  shared_.insert(origin);
-  shared_keys_ = keys;
+int32_t BitPool::shared_keys(const Span& span) const {
+  const auto shared = shared_.find(span.origin);
+  return shared != shared_.end() && span.end <= shared->second ? shared->second : 0;
 }
 
 Span BitPool::apply(BitOp op, const Span& span, int64_t other) {
-  if (!shared_.contains(span.origin) || !shared_.contains(other)) return compute(op, span, other);
-  const auto [result, is_new] = shared_results_.try_emplace({op, span.origin, other});
-  if (is_new) {
-    result->second = compute(op, {0, shared_keys_, span.origin}, other).origin;
-    shared_.insert(result->second);
-  }
-  return {span.begin, span.end, result->second};
+  const int32_t keys = std::min(shared_keys(span), shared_keys({span.begin, span.end, other}));
+  if (keys == 0) return compute(op, span, other);
+  const int64_t origin = remembered(nullptr, {static_cast<int>(op), span.origin, other}, [&] {
+    const int64_t result = compute(op, {0, keys, span.origin}, other).origin;
+    share(result, keys);
+    return result;
+  });
+  return {span.begin, span.end, origin};
 }
 
 Span BitPool::compute(BitOp op, const Span& span, int64_t other) {

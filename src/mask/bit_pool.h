@@ -1,10 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
-#include <set>
 #include <span>
-#include <tuple>
 #include <vector>
 
 #include "mask/span.h"
@@ -23,20 +22,37 @@ void check_plan_bytes(double bytes);
 class BitPool {
  public:
   const std::vector<Word>& words() const { return words_; }
-  std::vector<Word> release() { return std::move(words_); }
+  std::vector<Word> release() && { return std::move(words_); }
 
   /// A span with fresh words, all zero.
   Span allocate(int32_t begin, int32_t end);
   Word& word(const Span& span, int32_t index) { return words_[span.origin + index]; }
 
+  /// Sets the bits of keys begin … end − 1, which lie in the span.
+  void show(const Span& span, int32_t begin, int32_t end);
+
   /// Copies in another pool. Gives what to add to its origins.
   int64_t append(const BitPool& other);
 
+  /// What `make()` gave when it was first asked for this owner and variant.
+  template <class Make>
+  int64_t remembered(const void* owner, const std::array<int64_t, 4>& variant, const Make& make) {
+    const auto found = remembered_.find({owner, variant});
+    if (found != remembered_.end()) return found->second;
+    const int64_t made = make();
+    return remembered_[{owner, variant}] = made;
+  }
+
   /// As `append`, but only the first time that it is asked for that pool.
-  int64_t import(const BitPool& other);
+  int64_t import(const BitPool& other) {
+    return remembered(&other, {}, [&] { return append(other); });
+  }
 
   /// Marks a pattern whose words exist for keys 0 … keys − 1 as shared.
-  void share(int64_t origin, int32_t keys);
+  void share(int64_t origin, int32_t keys) { shared_[origin] = keys; }
+
+  /// The keys of the shared pattern that the span is a part of, or 0.
+  int32_t shared_keys(const Span& span) const;
 
   /// `span op other` over the keys of `span`. Both have bits; kNot takes the same origin twice.
   Span apply(BitOp op, const Span& span, int64_t other);
@@ -45,10 +61,8 @@ class BitPool {
   Span compute(BitOp op, const Span& span, int64_t other);
 
   std::vector<Word> words_;
-  std::map<const BitPool*, int64_t> imports_;
-  std::set<int64_t> shared_;
-  int32_t shared_keys_ = 0;
-  std::map<std::tuple<BitOp, int64_t, int64_t>, int64_t> shared_results_;
+  std::map<std::pair<const void*, std::array<int64_t, 4>>, int64_t> remembered_;
+  std::map<int64_t, int32_t> shared_;
 };
 
 }  // namespace maskfuse

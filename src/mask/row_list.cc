@@ -5,9 +5,6 @@
 namespace maskfuse {
 namespace {
 
-// A row with this many intervals or fewer is never turned into bits.
-constexpr int64_t kFewIntervals = 4;
-
 bool has_few_intervals(std::span<const Word> bits) {
   int64_t intervals = 0;
   Word carry = 0;
@@ -47,7 +44,7 @@ void RowList::end_scattered_row(BitPool& pool) {
     const Span packed = pool.allocate(row.front().begin, row.back().end);
     for (const Span& span : row) {
       for (int32_t w = span.first_word(); w < span.end_word(); ++w) {
-        pool.word(packed, w) |= range_word(span.begin, span.end, w);
+        pool.word(packed, w) |= span.word(pool.words().data(), w);
       }
     }
     spans_.resize(open_);

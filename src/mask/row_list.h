@@ -9,6 +9,9 @@
 
 namespace maskfuse {
 
+/// A row with this many intervals or fewer is never turned into bits.
+inline constexpr int64_t kFewIntervals = 4;
+
 /// Rows of spans, written one after another: `add` from left to right, then `end_row`.
 class RowList {
  public:
@@ -37,7 +40,7 @@ class RowList {
     open_ = static_cast<uint32_t>(spans_.size());
   }
 
-  /// Ends a row of solid spans, turning them into bits where that is smaller.
+  /// Ends a row, turning its spans into one with bits where that is smaller.
   void end_scattered_row(BitPool& pool);
 
   /// Adds the last row again, `times` over, at no cost in spans.

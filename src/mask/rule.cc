@@ -1,49 +1,21 @@
 #include "mask/rule.h"
 
 #include "core/text.h"
+#include "mask/standing.h"
 #include "maskfuse/limits.h"
 
 namespace maskfuse {
 namespace {
 
-void agree(std::string_view call, std::string_view what, int64_t size, int64_t other) {
-  if (size != other) {
-    fail(call, ": one mask is for ", what, " ", size, " and another for ", other,
-         "; they must agree");
-  }
-}
-
-void include_axis(std::string_view call, std::string_view what, int64_t& size, int64_t other) {
-  if (size == 1) size = other;
-  if (other != 1) agree(call, what, size, other);
-}
-
-void include_length(std::string_view call, std::string_view what, std::optional<int64_t>& length,
-                    std::optional<int64_t> other) {
-  if (!length) length = other;
-  if (length && other) agree(call, what, *length, *other);
+Traits comparing_positions(Traits traits) {
+  traits.reads_positions = true;
+  return traits;
 }
 
 }  // namespace
 
-void Traits::include(std::string_view call, const Traits& operand) {
-  include_axis(call, "batch size", batch, operand.batch);
-  include_axis(call, "head count", heads, operand.heads);
-  include_length(call, "query length", queries, operand.queries);
-  include_length(call, "key length", keys, operand.keys);
-  by_sample |= operand.by_sample;
-  by_head |= operand.by_head;
-  by_query |= operand.by_query;
-  uses_default_offset |= operand.uses_default_offset;
-  may_pad_right |= operand.may_pad_right;
-  for (const PerSample& offset : operand.offsets) {
-    if (offsets.empty() || (offsets.size() == 1 && offsets[0] != offset)) offsets.push_back(offset);
-  }
-  depth = std::max(depth, operand.depth + 1);
-  terms += operand.terms;
-}
-
-Rule::Rule(Traits traits) : traits_(std::move(traits)) {
+Rule::Rule(Traits traits, std::vector<Mask> operands)
+    : traits_(std::move(traits)), operands_(std::move(operands)) {
   if (traits_.depth > kMaxMaskDepth) {
     fail("mask: the expression nests deeper than the limit of ", kMaxMaskDepth,
          " levels; a chain of one operator counts as one level");
@@ -52,6 +24,27 @@ Rule::Rule(Traits traits) : traits_(std::move(traits)) {
     fail("mask: the expression has more than the limit of ", kMaxMaskTerms,
          " terms; use documents, blocks or from_function for a pattern with many parts");
   }
+}
+
+void Rule::place(const Frame& frame, Standing& standing) const {
+  for (const Mask& operand : operands_) {
+    if (operand.rule().traits().places) operand.rule().place(frame, standing);
+  }
+}
+
+PositionalRule::PositionalRule(Traits traits) : Rule(comparing_positions(std::move(traits))) {}
+
+void PositionalRule::emit(const Slab& slab, RowList& out) const {
+  const KeyMap* const key_map = slab.standing->key_map();
+  if (key_map == nullptr) return emit_positions(slab, out);
+  RowList by_position;
+  slab.standing->positions_of_places().for_each_run(
+      slab.place(0), slab.rows, [&](int64_t place, int64_t count, int64_t position) {
+        Slab run = slab.part(place - slab.offset, count, position);
+        run.keys = slab.standing->extent;
+        emit_positions(run, by_position);
+      });
+  key_map->pull(by_position, slab.pool, out);
 }
 
 const MaskExtents& Mask::extents() const { return rule_->traits(); }

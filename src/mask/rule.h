@@ -1,84 +1,33 @@
 // What a kind of mask implements. A new kind is one subclass of Rule, and touches no kernel.
 #pragma once
 
-#include <algorithm>
+#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/memo.h"
 #include "mask/row_list.h"
-#include "maskfuse/mask.h"
+#include "mask/serial.h"
+#include "mask/slab.h"
+#include "mask/traits.h"
 
 namespace maskfuse {
 
-/// What can be said of a mask before the shape of a call is known.
-struct Traits : MaskExtents {
-  bool uses_default_offset = false;  ///< It reads p where no `at` has set the offset.
-  bool may_pad_right = false;
-  std::vector<PerSample> offsets;  ///< Distinct `at` offsets in force; two stand for any more.
-  int64_t depth = 1;
-  int64_t terms = 1;
-
-  /// For a rule that reads p.
-  Traits& positional() {
-    by_query = uses_default_offset = true;
-    return *this;
-  }
-
-  /// For a rule that has an argument for each of `samples` samples.
-  Traits& per_sample(int64_t samples) {
-    batch = samples;
-    by_sample = samples != 1;
-    return *this;
-  }
-
-  Traits& with_keys(int64_t count) {
-    keys = count;
-    return *this;
-  }
-
-  /// Takes in an operand's traits, refusing sizes that disagree.
-  void include(std::string_view call, const Traits& operand);
-};
-
-/// Consecutive query rows of one sample and head, for a rule to fill in.
-struct Slab {
-  int64_t sample;
-  int64_t head;
-  int64_t first;  ///< The index i of the first row.
-  int64_t rows;
-  int64_t offset;
-  int64_t queries;  ///< Lq
-  int32_t keys;     ///< Lk
-  BitPool& pool;
-  int32_t unused = 0;  ///< In a cache, the slots after this sample's last key.
-
-  int64_t position(int64_t row) const { return first + row + offset; }
-  bool is_key(int64_t position) const { return position >= 0 && position < keys; }
-
-  /// The solid span of the keys that lie in begin … end − 1.
-  Span clip(int64_t begin, int64_t end) const {
-    return {static_cast<int32_t>(std::clamp<int64_t>(begin, 0, keys)),
-            static_cast<int32_t>(std::clamp<int64_t>(end, 0, keys))};
-  }
-
-  /// This sample's entry in a per-sample list.
-  template <class T>
-  const T& own(const std::vector<T>& values) const {
-    return values[values.size() == 1 ? 0 : sample];
-  }
-};
-
 class Rule {
  public:
-  explicit Rule(Traits traits);
+  explicit Rule(Traits traits, std::vector<Mask> operands = {});
   Rule(const Rule&) = delete;
   Rule& operator=(const Rule&) = delete;
   virtual ~Rule() = default;
 
-  /// Writes one row for each of the slab's into `out`, which is empty.
+  /// Adds one row to `out` for each of the slab's.
   virtual void emit(const Slab& slab, RowList& out) const = 0;
+
+  /// Says where a sample's tokens stand, for the whole expression. By default the operands do.
+  virtual void place(const Frame& frame, Standing& standing) const;
+
+  /// Writes its kind, and then what that kind's reader in serial.cc takes.
+  virtual void write(Writer& out) const = 0;
 
   /// The expression that builds this mask.
   virtual std::string repr() const = 0;
@@ -91,11 +40,24 @@ class Rule {
   }
 
   const Traits& traits() const { return traits_; }
+  std::span<const Mask> operands() const { return operands_; }
+  const Mask& operand() const { return operands_.front(); }
   const Memo& plans() const { return plans_; }
 
  private:
   Traits traits_;
+  std::vector<Mask> operands_;
   Memo plans_;
+};
+
+/// A rule that compares positions. It is written as if each key's position were its slot.
+class PositionalRule : public Rule {
+ public:
+  explicit PositionalRule(Traits traits);
+  void emit(const Slab& slab, RowList& out) const final;
+
+ private:
+  virtual void emit_positions(const Slab& slab, RowList& out) const = 0;
 };
 
 template <class Kind, class... Arguments>

@@ -38,6 +38,16 @@ struct Span {
     return solid() || range == 0 ? range : range & pool[origin + index];
   }
 
+  MASKFUSE_PORTABLE bool shows(const Word* pool, int32_t key) const {
+    return (word(pool, key / kWordBits) >> (key % kWordBits) & 1) != 0;
+  }
+
+  /// Its part among keys from … to − 1, which may be empty.
+  MASKFUSE_PORTABLE Span within(int64_t from, int64_t to) const {
+    return {from > begin ? static_cast<int32_t>(from) : begin,
+            to < end ? static_cast<int32_t>(to) : end, origin};
+  }
+
   bool operator==(const Span&) const = default;
 };
 

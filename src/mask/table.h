@@ -1,4 +1,4 @@
-// Rows that a mask works out once, when it is built, and copies into each plan.
+// Rows that are worked out once: by a mask when it is built, or for a plan.
 #pragma once
 
 #include "mask/rule.h"
@@ -17,6 +17,15 @@ struct Table {
   bool contains(int64_t index, int32_t key) const;
 
   int64_t bytes() const { return rows.bytes() + std::ssize(pool.words()) * int64_t{sizeof(Word)}; }
+
+  void write(Writer& out) const;
+  static Table read(Reader& in, int64_t keys, bool key_only);
 };
+
+/// The shape of a rule's table: that of a call, with 1 on each axis that the rule ignores.
+Extents distinct_rows(const Rule& rule, const MaskShape& shape);
+
+/// The rule's rows for a shape that fits it, in the order of `distinct_rows`.
+Table tabulate(const Rule& rule, const MaskShape& shape);
 
 }  // namespace maskfuse

@@ -1,23 +1,17 @@
 // Reading a mask back from its plan: as an array, tiles of it, a coarse picture or a count.
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <map>
 
 #include "core/checks.h"
 #include "core/elements.h"
 #include "core/text.h"
 #include "core/threads.h"
 #include "mask/arguments.h"
-#include "plan/plan.h"
+#include "plan/key_counter.h"
 
 namespace maskfuse {
 namespace {
-
-/// The part of `span` among begin … end − 1, which it must overlap.
-Span part_of(const Span& span, int64_t begin, int64_t end) {
-  return {static_cast<int32_t>(std::max<int64_t>(begin, span.begin)),
-          static_cast<int32_t>(std::min<int64_t>(end, span.end)), span.origin};
-}
 
 /// Sets the flags of the keys that `row` sees among begin … end − 1. `flags` starts at `begin`.
 void mark_keys(const PlanView& plan, Row row, int64_t begin, int64_t end, void* flags,
@@ -27,55 +21,50 @@ void mark_keys(const PlanView& plan, Row row, int64_t begin, int64_t end, void* 
   };
   for (const Span& span : spans_of(plan, row)) {
     if (span.begin < end && span.end > begin) {
-      for_each_interval(part_of(span, begin, end), plan.pool, mark);
+      for_each_interval(span.within(begin, end), plan.pool, mark);
     }
   }
 }
 
-/// The visible keys of `span` among begin … end − 1.
-int64_t count_keys(const PlanView& plan, const Span& span, int64_t begin, int64_t end) {
-  const Span part = part_of(span, begin, end);
-  if (part.solid()) return part.end - part.begin;
-  int64_t count = 0;
-  for (int32_t w = part.first_word(); w < part.end_word(); ++w) {
-    count += std::popcount(part.word(plan.pool, w));
-  }
-  return count;
-}
-
-/// Counts the visible pairs in each cell of a strip of rows. Cells that a solid span covers whole
-/// are tallied by their ends, so a row costs its spans and not its width.
+/// Counts the visible pairs in each cell of a strip of rows. The cells that a span covers whole are
+/// tallied by their ends, for each pattern of bits, so a row costs its spans and not its width.
 class StripCounts {
  public:
-  StripCounts(int64_t cells, int64_t cell_keys)
-      : cell_keys_(cell_keys), pairs_(cells), covering_change_(cells) {}
+  StripCounts(const KeyCounter& count, int64_t cells, int64_t cell_keys)
+      : count_(count), cell_keys_(cell_keys), pairs_(cells) {}
 
-  void add(const PlanView& plan, const Span& span) {
+  void add(const Span& span) {
     const int64_t first = span.begin / cell_keys_;
     const int64_t last = (span.end - 1) / cell_keys_;
-    for (int64_t cell = first; cell <= last; ++cell) {
-      pairs_[cell] += count_keys(plan, span, cell * cell_keys_, (cell + 1) * cell_keys_);
-      if (span.solid() && cell + 1 < last) {
-        ++covering_change_[cell + 1];
-        --covering_change_[last];
-        cell = last - 1;
-      }
-    }
+    pairs_[first] += in_cell(span, first);
+    if (last > first) pairs_[last] += in_cell(span, last);
+    if (last <= first + 1) return;
+    ++covering_change_[{span.origin, first + 1}];
+    --covering_change_[{span.origin, last}];
   }
 
   std::vector<int64_t> totals() && {
     int64_t covering = 0;
-    for (size_t cell = 0; cell < pairs_.size(); ++cell) {
-      covering += covering_change_[cell];
-      pairs_[cell] += covering * cell_keys_;
+    int64_t cell = 0;
+    for (const auto& [edge, change] : covering_change_) {
+      const auto [origin, end] = edge;
+      for (; covering > 0 && cell < end; ++cell)
+        pairs_[cell] += covering * in_cell({0, INT32_MAX, origin}, cell);
+      covering += change;
+      cell = end;
     }
     return std::move(pairs_);
   }
 
  private:
+  int64_t in_cell(const Span& span, int64_t cell) const {
+    return count_(span.within(cell * cell_keys_, (cell + 1) * cell_keys_));
+  }
+
+  const KeyCounter& count_;
   int64_t cell_keys_;
   std::vector<int64_t> pairs_;
-  std::vector<int64_t> covering_change_;
+  std::map<std::pair<int64_t, int64_t>, int64_t> covering_change_;  // By origin and cell.
 };
 
 }  // namespace
@@ -146,15 +135,16 @@ void Mask::density(const MaskShape& shape, int64_t cell_queries, int64_t cell_ke
       .is_writable();
   if (out.empty()) return;
   const PlanView plan = planned->view();
+  const KeyCounter count(*planned);
   InterruptPoll poll;
   for (int64_t task = 0; task < shape.batch * shape.heads * strips; ++task) {
     const int64_t b = task / strips / shape.heads;
     const int64_t h = task / strips % shape.heads;
     const int64_t first = task % strips * cell_queries;
     const int64_t rows = std::min(cell_queries, shape.queries - first);
-    StripCounts counts(cells, cell_keys);
+    StripCounts counts(count, cells, cell_keys);
     for (int64_t i = first; i < first + rows; ++i) {
-      for (const Span& span : spans_of(plan, plan.row(b, h, i))) counts.add(plan, span);
+      for (const Span& span : spans_of(plan, plan.row(b, h, i))) counts.add(span);
       poll.after(shape.keys / kWordBits);
     }
     const std::vector<int64_t> pairs = std::move(counts).totals();
@@ -170,10 +160,11 @@ int64_t Mask::count(const MaskShape& shape) const {
   const auto planned = Plan::of("mask.count", *this, shape);
   if (planned->rows().empty()) return 0;
   const PlanView plan = planned->view();
+  const KeyCounter count(*planned);
   int64_t pairs = 0;
   InterruptPoll poll;
   for (const Row row : planned->rows()) {
-    for (const Span& span : spans_of(plan, row)) pairs += count_keys(plan, span, 0, shape.keys);
+    for (const Span& span : spans_of(plan, row)) pairs += count(span);
     poll.after(shape.keys / kWordBits);
   }
   // Each planned row stands for all the rows along the axes that the mask ignores.

@@ -8,6 +8,7 @@
 
 #include "core/memo.h"
 #include "mask/row_list.h"
+#include "mask/traits.h"
 #include "maskfuse/mask.h"
 #include "plan/plan_view.h"
 
@@ -17,7 +18,8 @@ namespace maskfuse {
 /// end, share it.
 class Plan {
  public:
-  /// The mask's remembered plan for this shape, or a new one. Refuses a shape that does not fit.
+  /// The mask's remembered plan for this shape, or a new one, as a function always needs.
+  /// Refuses a shape that does not fit.
   static std::shared_ptr<const Plan> of(std::string_view call, const Mask& mask,
                                         const MaskShape& shape);
 
@@ -32,14 +34,17 @@ class Plan {
   std::span<const Row> rows() const { return rows_.rows(); }
   std::span<const Span> spans() const { return rows_.spans(); }
   std::span<const Word> pool() const { return pool_; }
-  int64_t bytes() const { return rows_.bytes() + static_cast<int64_t>(pool().size_bytes()); }
+  int64_t bytes() const;
+
+  /// The queries, in an order in which neighbours see nearly the same keys. It is empty if their
+  /// own order does that, as under all but grid and dilated masks.
+  std::span<const int32_t> query_order() const { return query_order_; }
 
   /// Where back ends keep what they derive from the plan, such as its copy on a device.
   const Memo& derived() const { return *derived_; }
 
  private:
   Plan(const Rule& rule, const MaskShape& shape);
-  void measure(const RowList& rows);
 
   MaskShape shape_;
   int64_t rows_per_head_;
@@ -47,13 +52,8 @@ class Plan {
   int64_t spanned_keys_ = 0;
   RowList rows_;
   std::vector<Word> pool_;
+  std::vector<int32_t> query_order_;
   std::unique_ptr<Memo> derived_ = std::make_unique<Memo>();
 };
-
-/// Refuses a shape that does not fit the mask.
-void check_fits(std::string_view call, const Mask& mask, const MaskShape& shape);
-
-/// The offset in p = i + offset for each sample, or one for all, as options that read p need it.
-PerSample query_offsets(std::string_view call, const Mask& mask, const MaskShape& shape);
 
 }  // namespace maskfuse

@@ -5,6 +5,7 @@
 
 #include "layout/keys.h"
 #include "maskfuse/attention.h"
+#include "plan/places.h"
 #include "plan/plan.h"
 #include "score/scoring.h"
 
@@ -26,7 +27,8 @@ struct Problem {
   int64_t value_size = 0;
 
   Scoring scoring;
-  PerSample offsets;  ///< Of p from i. Set only with alibi.
+  std::shared_ptr<const Places> places;  ///< Set only with alibi or dropout.
+  PerSample offsets;                     ///< Of p from i. Set only with alibi.
 
   const Mask* mask = nullptr;
   std::shared_ptr<const Plan> plan;  ///< Null on a device, where the mask may have its own already.

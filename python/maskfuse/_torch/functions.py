@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from maskfuse._tracing import traceable
+from maskfuse.masks.from_functions import live_mask
 from maskfuse.masks.mask import Mask
 
 _functions: list[Any] = []
@@ -19,7 +20,7 @@ def record_function(function: Any) -> Mask:
         torch._dynamo.graph_break(
             msg="from_function: f captures variables, so build this mask outside compiled code"
         )
-    return Mask(("function", function))
+    return live_mask(function)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -35,4 +36,4 @@ def _number_of(function: Any) -> Any:
 
 @traceable
 def _numbered_function(number: int) -> Mask:
-    return Mask(("function", _functions[number]))
+    return live_mask(_functions[number])

@@ -18,7 +18,6 @@ from maskfuse._torch.handles import mask_of, new_handle
 from maskfuse._torch.registry import define
 from maskfuse._tracing import BUILDERS
 from maskfuse.masks.mask import Mask
-from maskfuse.masks.recipe import Recipe
 
 
 class TracedMask(Mask):
@@ -34,8 +33,8 @@ class TracedMask(Mask):
         return mask_of(self._handle)._native
 
     @property
-    def _recipe(self) -> Recipe:  # type: ignore[override]
-        return mask_of(self._handle)._recipe
+    def _functions(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return mask_of(self._handle)._functions
 
 
 def record(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Mask:

@@ -78,7 +78,7 @@ class KVCache:
         extra = None if mask is None else as_mask(call, mask)._native
         options = checked_options(call, q, scale, bias, softcap, sinks, alibi, dropout, seed)
         with self._lock:
-            placed = Mask(("cached",), self._index.mask(q.shape[2], extra, bool(causal)))
+            placed = Mask(self._index.mask(q.shape[2], extra, bool(causal)))
             keys, values = self._arrays
             return attend(q, keys, values, placed, options, return_lse, self._index.longest)
 

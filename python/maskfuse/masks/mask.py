@@ -1,5 +1,6 @@
 """The mask value: its operators, and ways to read it back."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,12 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from maskfuse import _cuda, _native
-from maskfuse._arguments import integer, per_sample, readable
+from maskfuse._arguments import indices, integer, per_sample, readable
 from maskfuse._arrays import is_bool, is_plain_on_host, is_tensor
 from maskfuse._tracing import traceable
-from maskfuse.masks import exports as _exports
-from maskfuse.masks import recipe as _recipe
-from maskfuse.masks.recipe import Recipe
+from maskfuse.masks import exports, stored
+from maskfuse.masks.function import Function
 from maskfuse.tools.show import figure, notebook, text
 
 Size = int | None
@@ -25,26 +25,25 @@ class Mask:
     and `~`. Query i stands at position p = i + offset, where offset is Lk − Lq unless `at` sets it.
     """
 
-    __slots__ = ("__weakref__", "_kept_handle", "_key", "_native", "_recipe")
+    __slots__ = ("__weakref__", "_functions", "_kept_handle", "_key", "_native")
     __array_ufunc__ = None  # So that `array & mask` reaches __rand__.
     _handle: Any  # The mask as a tensor, for PyTorch's operators.
     _key: int  # What its handles hold. Set by the first.
 
-    def __init__(self, recipe: Recipe, native: _native.Mask | None = None) -> None:
-        self._recipe = recipe
-        self._native = _recipe.build(recipe) if native is None else native
+    def __init__(self, native: _native.Mask, functions: tuple[Function, ...] = ()) -> None:
+        """`functions` are those that `native` calls, from left to right. It keeps none alive."""
+        self._native = native
+        self._functions = functions
 
     @traceable
     def __and__(self, other: Any) -> "Mask":
         other = as_mask("mask & array", other)
-        recipe = _recipe.chained("and", self._recipe, other._recipe)
-        return Mask(recipe, self._native & other._native)
+        return Mask(self._native & other._native, self._functions + other._functions)
 
     @traceable
     def __or__(self, other: Any) -> "Mask":
         other = as_mask("mask | array", other)
-        recipe = _recipe.chained("or", self._recipe, other._recipe)
-        return Mask(recipe, self._native | other._native)
+        return Mask(self._native | other._native, self._functions + other._functions)
 
     @traceable
     def __rand__(self, other: Any) -> "Mask":
@@ -66,8 +65,7 @@ class Mask:
 
     @traceable
     def __invert__(self) -> "Mask":
-        recipe = self._recipe[1] if self._recipe[0] == "not" else ("not", self._recipe)
-        return Mask(recipe, ~self._native)
+        return Mask(~self._native, self._functions)
 
     def __bool__(self) -> bool:
         raise TypeError("a mask has no truth value; use &, | and ~ in place of and, or and not")
@@ -76,18 +74,37 @@ class Mask:
         return repr(self._native)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (_recipe.FORMAT_VERSION, _recipe.storable(self._recipe))
+        return restore, (stored.FORMAT, stored.state_of(self._native, self._functions))
 
-    def __deepcopy__(self, memo: object = None) -> "Mask":
+    def __copy__(self) -> "Mask":
         return self
 
-    __copy__ = __deepcopy__
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Mask":
+        """A copy of a function's owner gets a mask that reads that copy."""
+        if not self._functions:
+            return self
+        return restore(*copy.deepcopy(self.__reduce__()[1], memo))
 
     @traceable
     def at(self, offset: Any) -> "Mask":
         """Put query i at position i + offset: one offset for all samples, or one for each."""
-        offsets = per_sample("mask.at", "offset", offset)
-        return Mask(("at", self._recipe, offsets), self._native.at(offsets))
+        return Mask(self._native.at(per_sample("mask.at", "offset", offset)), self._functions)
+
+    @traceable
+    def select(self, q_len: int, k_len: int, queries: Any = None, keys: Any = None) -> "Mask":
+        """The mask for some rows and keys of a q_len × k_len whole: slices, or arrays of indices.
+
+        They keep their positions, and `alibi` and `dropout` act as in the whole. So attention over
+        parts of the keys can be joined by `merge`.
+        """
+        call = "mask.select"
+        _, _, q_len, k_len = self._shape(call, q_len, k_len, None, None)
+        chosen = indices(call, "queries", queries, q_len), indices(call, "keys", keys, k_len)
+        return Mask(self._native.select(q_len, k_len, *chosen), self._functions)
+
+    def _frozen(self, shape: Sequence[int]) -> "Mask":
+        """For scores of `shape`, with its functions read now."""
+        return Mask(self._native.frozen(shape), self._functions) if self._functions else self
 
     def dense(
         self, q_len: int, k_len: int, *, batch: int | None = None, heads: int | None = None
@@ -117,14 +134,14 @@ class Mask:
     ) -> Any:
         """The `attn_mask` of PyTorch's `scaled_dot_product_attention`: `dense(...)` as a tensor."""
         shape = self._shape("mask.to_sdpa", q_len, k_len, batch, heads)
-        return _exports.to_sdpa(self, shape, device)
+        return exports.to_sdpa(self, shape, device)
 
     def to_multihead(
         self, q_len: int, k_len: int, *, batch: int, heads: int, device: Any = None
     ) -> Any:
         """The `attn_mask` of `nn.MultiheadAttention` and `nn.Transformer`, where True is hidden."""
         shape = self._shape("mask.to_multihead", q_len, k_len, batch, heads)
-        return _exports.to_multihead(self, shape, device)
+        return exports.to_multihead(self, shape, device)
 
     def to_additive(
         self,
@@ -138,7 +155,7 @@ class Mask:
     ) -> Any:
         """[B, H, Q, K] of 0 and −inf, to add to scores. A PyTorch dtype gives a tensor."""
         shape = self._shape("mask.to_additive", q_len, k_len, batch, heads)
-        return _exports.to_additive(self, shape, dtype, device)
+        return exports.to_additive(self, shape, dtype, device)
 
     def to_block_mask(
         self,
@@ -152,7 +169,7 @@ class Mask:
     ) -> Any:
         """FlexAttention's `BlockMask`, built without the dense array."""
         shape = self._shape("mask.to_block_mask", q_len, k_len, batch, heads)
-        return _exports.to_block_mask(self, shape, block_size, device)
+        return exports.to_block_mask(self, shape, block_size, device)
 
     def show(
         self, q_len: Size = None, k_len: Size = None, *, sample: Size = None, head: Size = None
@@ -198,7 +215,7 @@ class Mask:
             from maskfuse._torch.handles import new_handle
 
             # A handle keeps its mask alive, so one of this very mask would never be freed.
-            self._kept_handle = new_handle(Mask(self._recipe, self._native))
+            self._kept_handle = new_handle(Mask(self._native, self._functions))
         return self._kept_handle
 
     def _shape(
@@ -223,17 +240,11 @@ class Mask:
 Mask._handle = _native.handle_descriptor(Mask)
 
 
-def restore(version: int, recipe: Recipe) -> Mask:
-    """Unpickles a mask. Stored masks name this function, so it must keep its name and module."""
-    if version != _recipe.FORMAT_VERSION:
-        raise ValueError(
-            f"this mask was pickled in format {version!r}, and this maskfuse reads format "
-            f"{_recipe.FORMAT_VERSION}; upgrade maskfuse"
-        )
-    try:
-        return Mask(recipe)
-    except (TypeError, ValueError, IndexError, OverflowError, RecursionError) as error:
-        raise ValueError(f"the pickled mask is damaged: {error}") from error
+def restore(version: int, state: Any) -> Mask:
+    return Mask(*stored.read(version, state))
+
+
+restore.__module__ = "maskfuse._mask"  # The name by which stored masks call it.
 
 
 @traceable
@@ -245,11 +256,7 @@ def scanned(call: str, array: Any) -> Mask:
         if not (is_plain_on_host(array) and (is_bool(array) or array.is_floating_point())):
             array = readable(call, "array", array)
         native = getattr(_native, call)(array)
-    return of_array(native, array)
-
-
-def of_array(native: _native.Mask, array: Any) -> Mask:
-    return Mask(("scanned", native, array.shape), native)
+    return Mask(native)
 
 
 def as_mask(call: str, mask: Any) -> Mask:

@@ -8,9 +8,9 @@ from maskfuse._arrays import is_plain_on_host
 from maskfuse._torch import needs_gradient
 from maskfuse._tracing import tracing
 from maskfuse.masks.constructors import causal, from_dense
-from maskfuse.masks.mask import Mask, of_array
+from maskfuse.masks.mask import Mask
 
-_TOP_LEFT_CAUSAL = Mask(("at", ("causal", False), [0]))  # One object, so its plans are remembered.
+_TOP_LEFT_CAUSAL = Mask(_native.causal(False).at([0]))  # One object, so its plans are remembered.
 
 
 def top_left_causal() -> Mask:
@@ -41,7 +41,7 @@ def mask_and_bias(tensor: Tensor) -> tuple[Mask, Tensor | None]:
         return from_dense(tensor != -torch.inf), tensor
     if is_plain_on_host(tensor):
         native, adds = _native.from_bias(tensor)
-        return of_array(native, tensor), tensor if adds or needs_gradient(tensor) else None
+        return Mask(native), tensor if adds or needs_gradient(tensor) else None
     distinct = tensor.detach()
     if 0 in distinct.stride():
         distinct = distinct[tuple(slice(None if step else 1) for step in distinct.stride())]

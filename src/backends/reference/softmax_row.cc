@@ -14,18 +14,18 @@ constexpr double kHidden = -std::numeric_limits<double>::infinity();
 std::vector<Term> score_visible_keys(const Problem& problem, int64_t b, int64_t h, int64_t i) {
   const std::vector<double> query = read_row(problem.q, b, h, i);
   const Scoring& scoring = problem.scoring;
-  const uint32_t stream = scoring.dropout.row_stream(b, h, i);
+  const PlacesView places = problem.places ? problem.places->view() : PlacesView();
+  const uint32_t stream = scoring.dropout.row_stream(b, h, places.whole_queries(b, i));
   std::vector<Term> terms;
 
   const auto add_term = [&](int32_t j) {
-    const double penalty =
-        scoring.has_alibi()
-            ? get(scoring.alibi, h) * static_cast<double>(std::abs(i + problem.offset(b) - j))
-            : 0.0;
+    const int32_t distance = std::abs(places.query_positions(b, i) - places.key_positions(b, j));
+    const double penalty = scoring.has_alibi() ? get(scoring.alibi, h) * distance : 0.0;
     const Score score =
         scoring.score(dot(query, read_key(problem, problem.k, b, h, j)),
                       scoring.has_bias() ? get(scoring.bias, b, h, i, j) : 0.0, penalty);
-    const double gain = scoring.dropout.keeps(stream, j) ? scoring.dropout.gain : 0.0;
+    const double gain =
+        scoring.dropout.keeps(stream, places.whole_keys(b, j)) ? scoring.dropout.gain : 0.0;
     if (score.value != kHidden) terms.push_back({j, score.value, score.slope, 0.0, gain});
   };
 

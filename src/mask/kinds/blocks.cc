@@ -1,22 +1,23 @@
 #include "core/text.h"
 #include "mask/arguments.h"
 #include "mask/kinds/dense.h"
+#include "maskfuse/limits.h"
 
 namespace maskfuse {
 namespace {
 
-class Blocks final : public Rule {
+class Blocks final : public PositionalRule {
  public:
   Blocks(ScannedArray layout, int64_t size, std::string text)
-      : Rule(layout.traits(layout.shape).positional()),
+      : PositionalRule(block_traits(layout, size)),
         layout_(std::move(layout)),
         size_(size),
         text_(std::move(text)) {}
 
-  void emit(const Slab& slab, RowList& out) const override {
+  void emit_positions(const Slab& slab, RowList& out) const override {
     check_covers(3, slab.keys - 1, "key");
     for (int64_t row = 0; row < slab.rows; ++row) {
-      const int64_t p = slab.position(row);
+      const int64_t p = slab.place(row);
       if (!slab.is_key(p)) {
         out.end_row();
       } else if (row > 0 && p % size_ != 0) {
@@ -28,9 +29,20 @@ class Blocks final : public Rule {
     }
   }
 
+  void write(Writer& out) const override {
+    out("blocks", size_, text_);
+    layout_.write(out);
+  }
+
   std::string repr() const override { return text_; }
 
  private:
+  static Traits block_traits(const ScannedArray& layout, int64_t size) {
+    Traits traits = layout.traits(layout.shape).by_place();
+    traits.filled_keys = layout.shape[3] * size;
+    return traits;
+  }
+
   void check_covers(int axis, int64_t position, std::string_view what) const {
     if (position >= layout_.shape[axis] * size_) {
       fail("blocks: layout has ", layout_.shape[axis], " ", what, " blocks of size ", size_,
@@ -62,6 +74,13 @@ Mask blocks(const ConstView& layout, int64_t size) {
   return make_mask<Blocks>(
       ScannedArray{axes.shape, scan("blocks", axes, Encoding::kZeroOrOne, false)}, size,
       concat("blocks(", array_text(layout), ", ", size, ")"));
+}
+
+Mask read_blocks(Reader& in) {
+  const int64_t size = in.number(1, kMaxLength);
+  std::string text = in.text();
+  ScannedArray layout = ScannedArray::read(in);
+  return make_mask<Blocks>(std::move(layout), size, std::move(text));
 }
 
 }  // namespace maskfuse

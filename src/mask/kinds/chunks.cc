@@ -5,13 +5,14 @@
 namespace maskfuse {
 namespace {
 
-class Chunks final : public Rule {
+class Chunks final : public PositionalRule {
  public:
-  explicit Chunks(int64_t size) : Rule(Traits().positional()), size_(size) {}
+  explicit Chunks(int64_t size)
+      : PositionalRule(Traits().by_place().with_pattern(size, 3)), size_(size) {}
 
-  void emit(const Slab& slab, RowList& out) const override {
+  void emit_positions(const Slab& slab, RowList& out) const override {
     for (int64_t row = 0; row < slab.rows; ++row) {
-      if (const int64_t p = slab.position(row); p >= 0) {
+      if (const int64_t p = slab.place(row); p >= 0) {
         const int64_t begin = p - p % size_;
         out.add(slab.clip(begin, begin + size_));
       }
@@ -19,6 +20,7 @@ class Chunks final : public Rule {
     }
   }
 
+  void write(Writer& out) const override { out("chunks", size_); }
   std::string repr() const override { return concat("chunks(", size_, ")"); }
 
  private:

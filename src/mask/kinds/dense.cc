@@ -10,7 +10,10 @@ namespace {
 class Dense final : public Rule {
  public:
   Dense(const Extents& shape, ScannedArray array, std::string text)
-      : Rule(dense_traits(shape, array.shape)), array_(std::move(array)), text_(std::move(text)) {}
+      : Rule(dense_traits(shape, array.shape)),
+        shape_(shape),
+        array_(std::move(array)),
+        text_(std::move(text)) {}
 
   void emit(const Slab& slab, RowList& out) const override {
     const int64_t distinct = traits().by_query ? slab.rows : 1;
@@ -26,9 +29,16 @@ class Dense final : public Rule {
     out.repeat_row(slab.rows - distinct);
   }
 
+  void write(Writer& out) const override {
+    out("dense", text_);
+    array_.write(out);
+    for (const int64_t size : shape_) out(size);
+  }
+
   std::string repr() const override { return text_; }
 
  private:
+  Extents shape_;
   ScannedArray array_;
   std::string text_;
 };
@@ -44,6 +54,33 @@ BiasMask from_array(std::string_view call, const ConstView& array, Encoding enco
 }
 
 }  // namespace
+
+void ScannedArray::write(Writer& out) const {
+  out(shape[0], shape[1], shape[2], shape[3], table.key_only);
+  table.write(out);
+}
+
+ScannedArray ScannedArray::read(Reader& in) {
+  const Extents shape = {in.number(0, INT64_MAX), in.number(0, INT64_MAX), in.length(),
+                         in.length()};
+  Table table = Table::read(in, shape[3], in.flag());
+  const double rows =
+      static_cast<double>(shape[0]) * static_cast<double>(shape[1]) * static_cast<double>(shape[2]);
+  in.check(rows == static_cast<double>(table.rows.size()), "an array lacks rows");
+  in.check(!table.key_only || shape[2] == 1, "an array has too many rows");
+  return {shape, std::move(table)};
+}
+
+Mask read_dense(Reader& in) {
+  std::string text = in.text();
+  ScannedArray array = ScannedArray::read(in);
+  Extents shape;
+  for (int axis = 0; axis < kMaxRank; ++axis) {
+    shape[axis] = axis < 2 ? in.number(0, INT64_MAX) : in.length();
+    in.check(array.shape[axis] == 1 || array.shape[axis] == shape[axis], "an array has two shapes");
+  }
+  return dense_mask(shape, std::move(array), std::move(text));
+}
 
 ConstView without_repeats(ConstView array, int axes) {
   for (int axis = 0; axis < axes && !array.empty(); ++axis) {

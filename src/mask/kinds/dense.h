@@ -25,6 +25,9 @@ struct ScannedArray {
     result.by_head = shape[1] != 1;
     return result;
   }
+
+  void write(Writer& out) const;
+  static ScannedArray read(Reader& in);
 };
 
 /// The array with size 1 on those of its first `axes` axes that are expanded, to scan them once.

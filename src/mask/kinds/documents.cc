@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "mask/arguments.h"
 #include "mask/table.h"
+#include "maskfuse/limits.h"
 
 namespace maskfuse {
 namespace {
@@ -19,7 +20,7 @@ using Packing = std::vector<Stretch>;  // In order of position.
 class Documents final : public Rule {
  public:
   Documents(std::vector<Packing> packings, std::optional<int64_t> keys, std::string text)
-      : Rule(document_traits(std::ssize(packings), keys)),
+      : Rule(document_traits(packings, keys)),
         packings_(std::move(packings)),
         text_(std::move(text)) {
     for (Packing& packing : packings_) tabulate(packing);
@@ -27,13 +28,10 @@ class Documents final : public Rule {
 
   void emit(const Slab& slab, RowList& out) const override {
     const Packing& packing = slab.own(packings_);
-    if (!packing.empty() && packing.back().end > slab.keys) {
-      fail("documents: the lengths of a row add up to ", packing.back().end,
-           ", longer than the key length ", slab.keys, "; they must add up to at most that");
-    }
-    auto stretch = std::ranges::upper_bound(packing, slab.position(0), {}, &Stretch::end);
+    if (!packing.empty()) check_documents_fit("key", packing.back().end, slab.keys);
+    auto stretch = std::ranges::upper_bound(packing, slab.place(0), {}, &Stretch::end);
     for (int64_t row = 0; row < slab.rows; ++row) {
-      const int64_t p = slab.position(row);
+      const int64_t p = slab.place(row);
       if (stretch != packing.end() && p >= stretch->end) ++stretch;
       if (stretch == packing.end() || p < stretch->begin) {
         out.end_row();
@@ -45,12 +43,24 @@ class Documents final : public Rule {
     }
   }
 
+  void write(Writer& out) const override {
+    out("documents", text_, traits().keys.value_or(-1), std::ssize(packings_));
+    for (const Packing& packing : packings_) {
+      out(std::ssize(packing));
+      for (const Stretch& stretch : packing) out(stretch.begin, stretch.end, stretch.document);
+    }
+  }
+
   std::string repr() const override { return text_; }
 
  private:
-  static Traits document_traits(int64_t samples, std::optional<int64_t> keys) {
-    Traits traits = Traits().positional().per_sample(samples);
+  static Traits document_traits(const std::vector<Packing>& packings, std::optional<int64_t> keys) {
+    Traits traits = Traits().by_slot().per_sample(std::ssize(packings));
     traits.keys = keys;
+    for (const Packing& packing : packings) {
+      if (!packing.empty())
+        traits.filled_keys = std::max<int64_t>(traits.filled_keys, packing.back().end);
+    }
     return traits;
   }
 
@@ -107,7 +117,6 @@ Mask documents_from_position_ids(const ConstView& position_ids) {
 
 Mask documents_from_lengths(const std::vector<std::vector<int64_t>>& lengths) {
   std::vector<Packing> packings;
-  std::string text;
   for (const auto& row : lengths) {
     check_lengths("documents", "lengths", row);
     check_length("documents", "the sum of lengths", std::reduce(row.begin(), row.end()));
@@ -117,22 +126,28 @@ Mask documents_from_lengths(const std::vector<std::vector<int64_t>>& lengths) {
       if (length > 0) packing.push_back({at, at + static_cast<int32_t>(length), at});
       at += static_cast<int32_t>(length);
     }
-    text += (text.empty() ? "" : ", ") + list_text(row);
   }
-  if (lengths.size() != 1) text = "[" + text + "]";
-  return make_mask<Documents>(std::move(packings), std::nullopt, "documents(lengths=" + text + ")");
+  return make_mask<Documents>(std::move(packings), std::nullopt,
+                              "documents(lengths=" + rows_text(lengths) + ")");
 }
 
 Mask documents_from_cu_seqlens(const std::vector<std::vector<int64_t>>& cu_seqlens) {
-  std::vector<std::vector<int64_t>> lengths;
-  for (const auto& row : cu_seqlens) {
-    if (row.empty() || row.front() != 0 || !std::ranges::is_sorted(row)) {
-      fail("documents: cu_seqlens is ", list_text(row), "; it must start at 0 and never decrease");
-    }
-    std::adjacent_difference(row.begin() + 1, row.end(),
-                             std::back_inserter(lengths.emplace_back()));
-  }
-  return documents_from_lengths(lengths);
+  return documents_from_lengths(lengths_between("cu_seqlens", cu_seqlens));
+}
+
+Mask read_documents(Reader& in) {
+  std::string text = in.text();
+  const int64_t keys = in.number(-1, kMaxLength);
+  std::vector<Packing> packings = in.list([](Reader& row) {
+    int32_t end = 0;
+    return row.list([&](Reader& stretch) -> Stretch {
+      const auto begin = static_cast<int32_t>(stretch.number(end, kMaxLength));
+      end = static_cast<int32_t>(stretch.number(begin + 1, kMaxLength));
+      return {begin, end, stretch.number()};
+    });
+  });
+  return make_mask<Documents>(std::move(packings), keys < 0 ? std::nullopt : std::optional(keys),
+                              std::move(text));
 }
 
 }  // namespace maskfuse

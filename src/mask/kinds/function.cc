@@ -1,4 +1,5 @@
 #include "core/text.h"
+#include "mask/arguments.h"
 #include "mask/scan.h"
 
 namespace maskfuse {
@@ -8,12 +9,12 @@ namespace {
 constexpr int64_t kPairsPerCall = int64_t{1} << 20;
 constexpr int64_t kRowsPerCall = 256;
 
-class Function final : public Rule {
+class Function final : public PositionalRule {
  public:
   explicit Function(SlabFunction function)
-      : Rule(function_traits(function)), function_(std::move(function)) {}
+      : PositionalRule(function_traits(function)), function_(std::move(function)) {}
 
-  void emit(const Slab& slab, RowList& out) const override {
+  void emit_positions(const Slab& slab, RowList& out) const override {
     const int64_t keys = slab.keys;
     const int64_t step = std::clamp<int64_t>(kPairsPerCall / (keys + 1), 1, kRowsPerCall);
     std::vector<uint8_t> visible(std::min(step, slab.rows) * keys);
@@ -21,7 +22,7 @@ class Function final : public Rule {
     for (int64_t first = 0; first < slab.rows; first += step) {
       const int64_t rows = std::min(step, slab.rows - first);
       if (keys > 0) {
-        function_.fill(slab.sample, slab.head, slab.position(first),
+        function_.fill(slab.sample, slab.head, slab.place(first),
                        view(visible.data(), {rows, keys}));
       }
       for (int64_t row = 0; row < rows; ++row) {
@@ -32,13 +33,19 @@ class Function final : public Rule {
     }
   }
 
-  std::string repr() const override { return "from_function(" + function_.name + ")"; }
+  void write(Writer& out) const override {
+    out("function", function_.by_sample, function_.by_head);
+    out.put_function();
+  }
+
+  std::string repr() const override { return "from_function(" + printable(function_.name) + ")"; }
 
  private:
   static Traits function_traits(const SlabFunction& function) {
-    Traits traits = Traits().positional();
+    Traits traits = Traits().by_place();
     traits.by_sample = function.by_sample;
     traits.by_head = function.by_head;
+    traits.is_live = true;
     return traits;
   }
 

@@ -22,40 +22,58 @@ class RealTokens {
     width_ = rows.shape[1];
   }
 
+  explicit RealTokens(Reader& in) : side_(in.flag() ? Side::kLeft : Side::kRight) {
+    if (in.flag()) {
+      text_ = in.text();
+      width_ = in.length();
+      keep_ = Table::read(in, *width_, true);
+    } else {
+      lengths_ = in.numbers();
+      check_lengths("padding", "lengths", lengths_);
+    }
+  }
+
+  void write(Writer& out) const {
+    out(side_ == Side::kLeft, width_.has_value());
+    if (!width_) return out(lengths_);
+    out(text_, *width_);
+    keep_.write(out);
+  }
+
   int64_t samples() const { return width_ ? keep_.rows.size() : std::ssize(lengths_); }
   std::optional<int64_t> width() const { return width_; }
+  int64_t most() const { return longest(lengths_); }
   Side side() const { return side_; }
 
-  /// Whether token `index` of the slab's sample is real, in a sequence of `total` tokens.
-  bool contains(const Slab& slab, int64_t total, int64_t index) const {
+  /// Whether a token of the slab's sample is real, where it fills `used` of `total` slots.
+  bool contains(const Slab& slab, int64_t total, int64_t used, int64_t index) const {
     if (index < 0 || index >= total) return false;
     if (width_) return keep_.contains(row(slab), static_cast<int32_t>(index));
-    const Span span = interval(slab, total);
+    const Span span = interval(slab, total, used);
     return index >= span.begin && index < span.end;
   }
 
   void emit_keys(const Slab& slab, RowList& out) const {
     if (width_) return keep_.emit_row(row(slab), slab, out);
-    out.add(interval(slab, slab.keys));
+    out.add(interval(slab, slab.keys, slab.filling.length));
     out.end_row();
   }
 
   std::string repr() const {
-    return (width_ ? "keep=" + text_ : list_text(lengths_)) +
-           (side_ == Side::kLeft ? ", side='left'" : "");
+    return (width_ ? text_ : list_text(lengths_)) + (side_ == Side::kLeft ? ", side='left'" : "");
   }
 
  private:
   int64_t row(const Slab& slab) const { return samples() == 1 ? 0 : slab.sample; }
 
-  Span interval(const Slab& slab, int64_t total) const {
+  Span interval(const Slab& slab, int64_t total, int64_t used) const {
     const int64_t length = slab.own(lengths_);
     if (length > total) {
       fail("padding: lengths[", row(slab), "] is ", length, ", longer than the sequence length ",
            total, "; each must be at most that");
     }
-    const auto begin = static_cast<int32_t>(side_ == Side::kLeft ? total - length : 0);
-    return {begin, begin + static_cast<int32_t>(length)};
+    const int64_t end = side_ == Side::kLeft ? used : length;
+    return {static_cast<int32_t>(std::max<int64_t>(end - length, 0)), static_cast<int32_t>(end)};
   }
 
   PerSample lengths_;
@@ -67,8 +85,8 @@ class RealTokens {
 
 class Padding final : public Rule {
  public:
-  Padding(RealTokens real, PaddedQueries queries, std::string text = "")
-      : Rule(padding_traits(real, queries)), real_(std::move(real)), text_(std::move(text)) {}
+  Padding(RealTokens real, PaddedQueries queries)
+      : Rule(padding_traits(real, queries)), real_(std::move(real)) {}
 
   void emit(const Slab& slab, RowList& out) const override {
     if (!traits().by_query) {
@@ -77,7 +95,7 @@ class Padding final : public Rule {
     }
     bool was_real = false;
     for (int64_t row = 0; row < slab.rows; ++row) {
-      const bool is_real = real_.contains(slab, slab.keys, slab.position(row));
+      const bool is_real = real_.contains(slab, slab.keys, slab.filling.length, slab.place(row));
       if (row > 0 && is_real == was_real) {
         out.repeat_row();
       } else if (is_real) {
@@ -89,21 +107,26 @@ class Padding final : public Rule {
     }
   }
 
+  void write(Writer& out) const override {
+    out("padding", traits().by_query);
+    real_.write(out);
+  }
+
   std::string repr() const override {
-    if (!text_.empty()) return text_;
-    return "padding(" + real_.repr() + (traits().by_query ? ", queries=True)" : ")");
+    return concat("padding(", real_.width() ? "keep=" : "", real_.repr(),
+                  traits().by_query ? ", queries=True)" : ")");
   }
 
  private:
   static Traits padding_traits(const RealTokens& real, PaddedQueries queries) {
     Traits traits = Traits().per_sample(real.samples());
     traits.keys = real.width();
+    traits.filled_keys = real.most();
     traits.may_pad_right = real.side() == Side::kRight;
-    return queries == PaddedQueries::kEmpty ? traits.positional() : traits;
+    return queries == PaddedQueries::kEmpty ? traits.by_slot() : traits;
   }
 
   RealTokens real_;
-  std::string text_;  // Set where the mask was not spelled `padding(…)`.
 };
 
 class QueryPadding final : public Rule {
@@ -112,17 +135,24 @@ class QueryPadding final : public Rule {
 
   void emit(const Slab& slab, RowList& out) const override {
     for (int64_t row = 0; row < slab.rows; ++row) {
-      if (real_.contains(slab, slab.queries, slab.first + row)) out.add({0, slab.keys});
+      if (real_.contains(slab, slab.queries, slab.queries, slab.first + row))
+        out.add({0, slab.keys});
       out.end_row();
     }
   }
 
-  std::string repr() const override { return "query_padding(" + real_.repr() + ")"; }
+  void write(Writer& out) const override {
+    out("query_padding");
+    real_.write(out);
+  }
+
+  std::string repr() const override { return "padding(queries=" + real_.repr() + ")"; }
 
  private:
   static Traits query_traits(const RealTokens& real) {
     Traits traits = Traits().per_sample(real.samples());
     traits.queries = real.width();
+    traits.filled_queries = real.most();
     traits.by_query = true;
     return traits;
   }
@@ -156,8 +186,14 @@ Mask padding_mask(const ConstView& tokens, int64_t pad_id) {
   }
   const View array = view(keep.data(), {std::ssize(rows), tokens.shape[tokens.rank - 1]});
   const std::string pad = pad_id == 0 ? "" : ", pad_id=" + std::to_string(pad_id);
-  return make_mask<Padding>(RealTokens(array, Side::kRight), PaddedQueries::kAttend,
-                            "padding_mask(" + array_text(tokens) + pad + ")");
+  return padding(array).named("padding_mask(" + array_text(tokens) + pad + ")");
 }
+
+Mask read_padding(Reader& in) {
+  const PaddedQueries queries = in.flag() ? PaddedQueries::kEmpty : PaddedQueries::kAttend;
+  return make_mask<Padding>(RealTokens(in), queries);
+}
+
+Mask read_query_padding(Reader& in) { return make_mask<QueryPadding>(RealTokens(in)); }
 
 }  // namespace maskfuse

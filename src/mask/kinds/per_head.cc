@@ -6,15 +6,17 @@ namespace {
 
 class PerHead final : public Rule {
  public:
-  explicit PerHead(std::vector<Mask> masks) : Rule(traits_over(masks)), masks_(std::move(masks)) {}
+  explicit PerHead(const std::vector<Mask>& masks) : Rule(traits_over(masks), masks) {}
 
   void emit(const Slab& slab, RowList& out) const override {
-    masks_[masks_.size() == 1 ? 0 : slab.head].rule().emit(slab, out);
+    operands()[operands().size() == 1 ? 0 : slab.head].rule().emit(slab, out);
   }
+
+  void write(Writer& out) const override { out("per_head", operands()); }
 
   std::string repr() const override {
     std::string text;
-    for (const Mask& mask : masks_) text += (text.empty() ? "" : ", ") + mask.repr();
+    for (const Mask& mask : operands()) text += (text.empty() ? "" : ", ") + mask.repr();
     return "per_head([" + text + "])";
   }
 
@@ -26,15 +28,13 @@ class PerHead final : public Rule {
     for (const Mask& mask : masks) traits.include("per_head", mask.rule().traits());
     return traits;
   }
-
-  std::vector<Mask> masks_;
 };
 
 }  // namespace
 
-Mask per_head(std::vector<Mask> masks) {
+Mask per_head(const std::vector<Mask>& masks) {
   if (masks.empty()) fail("per_head: masks is empty; give one mask for each query head");
-  return make_mask<PerHead>(std::move(masks));
+  return make_mask<PerHead>(masks);
 }
 
 }  // namespace maskfuse

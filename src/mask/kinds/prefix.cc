@@ -5,18 +5,20 @@
 namespace maskfuse {
 namespace {
 
-class Prefix final : public Rule {
+class Prefix final : public PositionalRule {
  public:
   explicit Prefix(PerSample lengths)
-      : Rule(Traits().per_sample(std::ssize(lengths))), lengths_(std::move(lengths)) {}
+      : PositionalRule(Traits().per_sample(std::ssize(lengths)).with_pattern(longest(lengths), 2)),
+        lengths_(std::move(lengths)) {}
 
   // A prefix may be longer than the keys: four sink tokens are a rule from the first step on.
-  void emit(const Slab& slab, RowList& out) const override {
+  void emit_positions(const Slab& slab, RowList& out) const override {
     out.add(slab.clip(0, slab.own(lengths_)));
     out.end_row();
     out.repeat_row(slab.rows - 1);
   }
 
+  void write(Writer& out) const override { out("prefix", lengths_); }
   std::string repr() const override { return concat("prefix(", list_text(lengths_), ")"); }
 
  private:

@@ -35,7 +35,7 @@ def test_a_mask_does_not_follow_its_list():
     lengths = [2]
     mask = mf.padding(lengths)
     lengths[0] = 1
-    assert mask._recipe[1] == [2]
+    assert repr(mask) == "padding([2])"
 
 
 @pytest.mark.filterwarnings("ignore:.*nested")

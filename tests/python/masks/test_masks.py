@@ -7,6 +7,7 @@ import pytest
 
 import mask_oracle
 import maskfuse as mf
+from isolated import run_isolated
 from random_masks import MaskMaker, pick
 
 
@@ -15,7 +16,7 @@ def random_mask(seed, kind=None):
     k_len = int(rng.integers(1, pick(rng, 10, 140, 300, 700)))
     q_len = pick(rng, k_len, k_len, 1, int(rng.integers(1, 600)))
     shape = (pick(rng, 1, 2, 3), pick(rng, 1, 2), q_len, k_len)
-    expression, _ = MaskMaker(rng, *shape).whole(kind=kind)
+    expression = MaskMaker(rng, *shape).whole(kind=kind)
     return expression.build(mf), expression.build(mask_oracle).dense(*shape)
 
 
@@ -23,9 +24,15 @@ def assert_shows(mask, expected):
     batch, heads, q_len, k_len = expected.shape
     assert np.array_equal(mask.dense(q_len, k_len, batch=batch, heads=heads), expected), mask
     assert mask.count(q_len, k_len, batch=batch, heads=heads) == expected.sum(), mask
+    cells = np.pad(expected, ((0, 0), (0, 0), (0, -q_len % 7), (0, -k_len % 50)))
+    shares = np.empty((batch, heads, -(-q_len // 7), -(-k_len // 50)))
+    mask._native.density(expected.shape, 7, 50, shares)
+    areas = np.outer(*(np.bincount(np.arange(n) // size) for n, size in ((q_len, 7), (k_len, 50))))
+    counts = cells.reshape(batch, heads, -1, 7, shares.shape[3], 50).sum((3, 5))
+    assert np.array_equal(np.rint(shares * areas), counts), mask
 
 
-@pytest.mark.parametrize("kind", MaskMaker.KINDS)
+@pytest.mark.parametrize("kind", [*MaskMaker.KINDS, "select"])
 def test_each_kind(kind):
     for seed in range(30):
         assert_shows(*random_mask(seed, kind))
@@ -36,7 +43,7 @@ def test_random_expressions(first_seed):
     for seed in range(first_seed, first_seed + 100):
         mask, expected = random_mask(seed)
         assert_shows(mask, expected)
-        if "from_function" not in repr(mask):
+        if not mask._functions:
             assert_shows(pickle.loads(pickle.dumps(mask)), expected)
 
 
@@ -44,8 +51,8 @@ def test_repr_is_an_expression_that_builds_the_mask():
     checked = 0
     for seed in range(400):
         mask, expected = random_mask(seed)
-        # Arrays, functions, long lists and the queries' own padding are named, not spelled out.
-        if not any(sign in repr(mask) for sign in ("<", "...", "from_function", "query_padding")):
+        # Arrays, functions and long lists are named, not spelled out.
+        if not any(sign in repr(mask) for sign in ("<", "...", "from_function")):
             assert_shows(eval(repr(mask), dict(vars(mf))), expected)
             checked += 1
     assert checked > 40
@@ -98,3 +105,33 @@ def test_a_function_is_never_asked_for_the_whole_square():
 
     assert mf.from_function(lower).count(4096, 4096) == 4096 * 4097 // 2
     assert max(sizes) <= 4096**2 // 16
+
+
+def test_the_queries_own_padding_is_shown_as_it_is_called():
+    assert repr(mf.padding([3, 2], queries=[1, 2])) == "padding([3, 2], queries=[1, 2])"
+    assert repr(mf.padding([3], side="left", queries=4)) == "padding([3], side='left', queries=[4])"
+    assert repr(mf.padding(keep=[[1, 0]], queries=[[1]])) == "padding(keep=<1x2>, queries=<1x1>)"
+    assert repr(mf.padding(queries=[1, 2])) == "padding(queries=[1, 2])"
+
+
+@pytest.mark.parametrize("flag", [0, 1, np.int64(1), np.array(0)], ids=repr)
+def test_a_number_that_could_be_a_flag_is_refused(flag):
+    with pytest.raises(
+        TypeError, match=r"a flag or a length.*queries=(True|False).*queries=\[\d\]"
+    ):
+        mf.padding([3, 2], queries=flag)
+
+
+def test_reading_back_a_mask_with_holes_takes_linear_time():
+    printed = run_isolated(
+        """
+        keep = np.random.default_rng(0).random(2**22) < 0.5
+        mask = mf.causal() & mf.padding(keep=keep)
+        assert mask.count(2**22, 2**22) == np.cumsum(keep).sum()
+        shares = np.empty((1, 1, 256, 4096))
+        mask._native.density((1, 1, 2**22, 2**22), 2**14, 2**10, shares)
+        print(round(shares.mean(), 2))
+        """,
+        cpu_seconds=10,  # Quadratic time would be minutes.
+    )
+    assert printed == "0.25"

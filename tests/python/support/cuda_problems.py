@@ -25,7 +25,7 @@ def tensor_core_problem(seed):
     }
     chance = pick(rng, 0, 0.4)
     options = {name: value for name, value in options.items() if rng.random() < chance}
-    expression, offsets = MaskMaker(rng, *shape, inner_offsets="alibi" not in options).whole()
+    expression = MaskMaker(rng, *shape, inner_offsets="alibi" not in options).whole()
     return sized_problem(
         rng,
         pick(rng, torch.float16, torch.bfloat16),
@@ -35,7 +35,6 @@ def tensor_core_problem(seed):
         value_size=pick(rng, size, size, size, 24, 128),
         d_lse=pick(rng, None, None, torch.from_numpy(rng.standard_normal(shape[:3])).float()),
         expression=expression,
-        offsets=offsets,
         options=options | ({"seed": seed} if "dropout" in options else {}),
         layouts=tuple(pick(rng, "contiguous", "heads-inner", *LAYOUTS) for _ in range(4)),
     )

@@ -27,17 +27,11 @@ def _dropout_gains(problem):
     chance = problem.options.get("dropout")
     if not chance:
         return torch.ones(())
-    batch, heads, q_len, k_len = problem.shape
+    batch, heads, *lengths = problem.shape
+    q_len, k_len, rows, columns = problem.rule.whole or (*lengths, slice(None), slice(None))
     q, k = (torch.zeros(batch, heads, n, 1, dtype=torch.float64) for n in (q_len, k_len))
     kept = mf.attention_weights(q, k, dropout=chance, seed=problem.options["seed"]) != 0
-    return kept.double() / (1 - chance)
-
-
-def _distances(problem):
-    _, _, q_len, k_len = problem.shape
-    offsets = k_len - q_len if problem.offsets is None else problem.offsets
-    p = torch.arange(q_len)[:, None] + torch.as_tensor(offsets).reshape(-1, 1, 1, 1)
-    return (p - torch.arange(k_len)).abs()
+    return kept[:, :, rows][..., columns].double() / (1 - chance)
 
 
 def _softmax(problem, inputs):
@@ -47,7 +41,9 @@ def _softmax(problem, inputs):
         scores = inputs["softcap"] * torch.tanh(scores / inputs["softcap"])
     scores = scores + inputs.get("bias", 0)
     if "alibi" in inputs:
-        scores = scores - inputs["alibi"][:, None, None] * _distances(problem)
+        scores = scores - inputs["alibi"][:, None, None] * torch.from_numpy(
+            problem.rule.distances(*problem.shape)
+        )
     sinks = inputs.get("sinks", scores.new_tensor([-torch.inf]))
     sinks = sinks[:, None, None].expand(*scores.shape[:3], 1)
     logits = torch.cat([scores.where(problem.visible, -torch.inf), sinks], dim=-1)

@@ -42,7 +42,6 @@ class Problem:
     d_out: torch.Tensor
     d_lse: torch.Tensor | None = None
     expression: Expression | None = None
-    offsets: np.ndarray | None = None
     options: dict = field(default_factory=dict)
     layouts: tuple = ("contiguous",) * 4
     samples: slice = field(default_factory=lambda: ALL_SAMPLES)
@@ -61,12 +60,16 @@ class Problem:
         return self.expression and self.expression.build(mf, self.samples)
 
     @cached_property
+    def rule(self):
+        """The mask, by the oracle."""
+        if not self.expression:
+            return mask_oracle.everything()
+        return self.expression.build(mask_oracle, self.samples)
+
+    @cached_property
     def visible(self):
         """[B, H, Q, K] by the oracle: what neither the mask nor a bias of −inf hides."""
-        visible = torch.ones(self.shape, dtype=torch.bool)
-        if self.expression:
-            rule = self.expression.build(mask_oracle, self.samples)
-            visible = torch.from_numpy(rule.dense(*self.shape))
+        visible = torch.from_numpy(self.rule.dense(*self.shape))
         return visible & (self.options.get("bias", 0) != -torch.inf)
 
     def sample(self, b):
@@ -77,7 +80,7 @@ class Problem:
             options["bias"] = options["bias"][own]
         names = ("q", "k", "v", "d_out", "d_lse")
         tensors = {n: getattr(self, n)[own] for n in names if getattr(self, n) is not None}
-        return replace(self, **tensors, options=options, samples=own, offsets=None)
+        return replace(self, **tensors, options=options, samples=own)
 
     def run(self, device, *, backward=True):
         """maskfuse's `out`, `lse`, and each gradient (`d_q`, …), back on the host."""
@@ -171,7 +174,7 @@ def random_problem(seed):
     shape, sizes = _random_sizes(rng, regime)
     options = _random_options(rng, dtype, shape)
     maker = MaskMaker(rng, *shape, inner_offsets="alibi" not in options)
-    expression, offsets = maker.whole() if rng.random() < 0.93 else (None, None)
+    expression = maker.whole() if rng.random() < 0.93 else None
     return sized_problem(
         rng,
         dtype,
@@ -179,7 +182,6 @@ def random_problem(seed):
         **sizes,
         d_lse=normal(rng, torch.float32, *shape[:3]) if rng.random() < 0.25 else None,
         expression=expression,
-        offsets=offsets,
         options=options,
         layouts=tuple(pick(rng, "contiguous", "heads-inner", *LAYOUTS) for _ in range(4)),
     )

@@ -11,6 +11,7 @@ OPERATORS = {
     "|": operator.or_,
     "~": operator.invert,
     "at": lambda mask, offset: mask.at(offset),
+    "select": lambda mask, *arguments: mask.select(*arguments),
 }
 
 
@@ -48,6 +49,12 @@ class Expression:
         constructor = OPERATORS.get(self.name) or getattr(library, self.name)
         return constructor(*map(value, self.args), **{k: value(v) for k, v in self.kwargs.items()})
 
+    def packs_queries(self):
+        parts = [x for arg in self.args for x in (arg if isinstance(arg, list) else [arg])]
+        return any(name.endswith("_q") for name in self.kwargs) or any(
+            isinstance(part, Expression) and part.packs_queries() for part in parts
+        )
+
 
 def call(name, *args, **kwargs):
     return Expression(name, args, kwargs)
@@ -59,6 +66,7 @@ class MaskMaker:
     KINDS = (
         *("causal", "subsequent_mask", "padding_mask", "padding", "keep", "window", "chunks"),
         *("prefix", "documents", "tree", "blocks", "from_dense", "from_additive", "from_function"),
+        *("dilated", "neighborhood", "packed_queries", "sized_function"),
     )
 
     def __init__(self, rng, batch, heads, q_len, k_len, *, inner_offsets=True):
@@ -66,14 +74,43 @@ class MaskMaker:
         self.batch, self.heads, self.q_len, self.k_len = batch, heads, q_len, k_len
         self.inner_offsets = inner_offsets
         self.may_pad_right = False
+        self.placers = {}  # An expression has one tree and one packing, wherever they appear.
 
     def whole(self, depth=3, kind=None):
-        """An expression, and the offsets at which its queries stand."""
-        mask = getattr(self, kind)() if kind else self.expression(depth)
-        if (self.may_pad_right and self.q_len != self.k_len) or self.rng.random() < 0.15:
-            offsets = self.offsets()
-            return call("at", mask, offsets), offsets.array
-        return mask, np.array([self.k_len - self.q_len])
+        """An expression whose queries stand at known positions."""
+        if kind == "select" or (not kind and self.rng.random() < 0.15):
+            return self.selection(depth)
+        return self._placed(getattr(self, kind)() if kind else self.expression(depth))
+
+    def _placed(self, mask):
+        needs_offset = self.may_pad_right and self.q_len != self.k_len
+        if (needs_offset or self.rng.random() < 0.15) and not mask.packs_queries():
+            return call("at", mask, self.offsets())
+        return mask
+
+    def selection(self, depth):
+        """A part of a larger mask, and perhaps a rule on the positions that it keeps."""
+        lengths = [n + pick(self.rng, 0, 5, 64, n) for n in (self.q_len, self.k_len)]
+        maker = MaskMaker(self.rng, self.batch, self.heads, *lengths, inner_offsets=False)
+        whole = maker._placed(maker.expression(depth - 1))
+        chosen = map(self._chosen, (self.q_len, self.k_len), lengths)
+        part = call("select", whole, *lengths, *chosen)
+        beside = pick(self.rng, None, None, self.causal, self.dilated, self.chunks, self.prefix)
+        return call(pick(self.rng, "&", "|"), part, beside()) if beside else part
+
+    def _chosen(self, count, total):
+        start = int(self.rng.integers(total - count + 1))
+        shuffled = self.rng.permutation(total)[:count]
+        return pick(
+            self.rng,
+            None if count == total else slice(total - count, None),
+            slice(start, start + count),
+            slice(0, count * (total // count), total // count),
+            np.roll(np.arange(total), total // 2)[:count],
+            np.sort(shuffled),
+            shuffled,
+            self.rng.integers(-total, total, count),
+        )
 
     def expression(self, depth):
         form = pick(self.rng, "leaf", "leaf", "&", "&", "&", "|", "|", "~", "at", "per_head")
@@ -84,7 +121,8 @@ class MaskMaker:
         if form == "per_head":
             return call(form, [self.expression(min(depth - 1, 1)) for _ in range(self.heads)])
         if form == "at" and self.inner_offsets:
-            return call(form, self.expression(depth - 1), self.offsets())
+            inner = self.expression(depth - 1)
+            return inner if inner.packs_queries() else call(form, inner, self.offsets())
         return call("~", self.expression(depth - 1))
 
     def samples(self):
@@ -137,6 +175,34 @@ class MaskMaker:
     def window(self):
         return call("window", self.size() - 1, pick(self.rng, 0, self.size()))
 
+    def dilated(self):
+        left, right = pick(self.rng, 1, 3, 20, 10**6), pick(self.rng, 0, 0, 7)
+        return call("window", left, right, dilation=pick(self.rng, 2, 3, 64, 65, self.size()))
+
+    def neighborhood(self):
+        shape = [self.k_len]
+        for _ in range(pick(self.rng, 0, 1, 1, 2, 2)):
+            length = pick(self.rng, *(n for n in range(1, shape[0] + 1) if shape[0] % n == 0))
+            shape[:1] = shape[0] // length, length
+        dilation = [min(pick(self.rng, 1, 1, 2, 3), n) for n in shape]
+        size = [
+            min(pick(self.rng, 1, 2, 5, 13), n // d) for n, d in zip(shape, dilation, strict=True)
+        ]
+        causal = [bool(self.rng.random() < 0.25) for _ in shape]
+        return call("neighborhood", shape, size, dilation=dilation, causal=causal)
+
+    def packed_queries(self):
+        count = pick(self.rng, 1, 4, 30)
+        keys, queries = (
+            np.pad(np.sort(self.rng.integers(0, n + 1, (self.samples(), count))), ((0, 0), (1, 0)))
+            for n in (self.k_len, self.q_len)
+        )
+        forms = (
+            {"cu_seqlens": PerSample(keys), "cu_seqlens_q": PerSample(queries)},
+            {"lengths": PerSample(np.diff(keys)), "lengths_q": PerSample(np.diff(queries))},
+        )
+        return self.placers.setdefault("packing", call("documents", **pick(self.rng, *forms)))
+
     def chunks(self):
         return call("chunks", self.size())
 
@@ -163,7 +229,8 @@ class MaskMaker:
         drafts = np.arange(min(self.k_len, pick(self.rng, 1, 9, 70, 150)))
         anywhere = self.rng.integers(-1, drafts, (self.samples(), len(drafts)))
         chained = self.rng.random(anywhere.shape) < 0.5
-        return call("tree", PerSample(np.where(chained, drafts - 1, anywhere)))
+        parents = PerSample(np.where(chained, drafts - 1, anywhere))
+        return self.placers.setdefault("tree", call("tree", parents))
 
     def blocks(self):
         size = max(self.size(), self.k_len // 256)
@@ -195,3 +262,8 @@ class MaskMaker:
             lambda b, h, p, j: (j // n + b + p) % 3 != 0,
         )
         return call("from_function", pick(self.rng, *functions))
+
+    def sized_function(self):
+        n = self.size()
+        function = lambda b, h, p, j: (p + h * j) % (n + 2) < n  # noqa: E731
+        return call("from_function", function, self.q_len, self.k_len, heads=self.heads)

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maskfuse._arguments import integer
-from maskfuse.masks.recipe import Recipe
 
 if TYPE_CHECKING:
     from maskfuse.masks.mask import Mask
@@ -125,35 +124,8 @@ def lengths_of(mask: "Mask", q_len: int | None, k_len: int | None) -> tuple[int,
     if q_len is None:
         q_len = extents.queries
     if k_len is None:
-        needed, telling = _lengths_in(mask._recipe)
         room = max(1, _MOST_ROWS_UNASKED // max(1, extents.batch * extents.heads))
-        k_len = q_len if q_len is not None else needed or min(max(telling, _DEFAULT_LENGTH), room)
+        telling = min(max(extents.telling_keys, _DEFAULT_LENGTH), room)
+        k_len = (extents.filled_keys or telling) if q_len is None else q_len
+        q_len = (extents.filled_queries or None) if q_len is None else q_len
     return (k_len if q_len is None else q_len), k_len
-
-
-def _lengths_in(recipe: Recipe) -> tuple[int, int]:
-    """The length that the mask's arguments fill, and one long enough to show its pattern."""
-    operands: Any = ()
-    match recipe:
-        case ("padding_from_lengths" | "query_padding_from_lengths", lengths, *_):
-            return max(lengths, default=0), 0
-        case ("documents_from_lengths", rows):
-            return max(map(sum, rows), default=0), 0
-        case ("documents_from_cu_seqlens", rows):
-            return max((row[-1] for row in rows), default=0), 0
-        case ("blocks", layout, size):
-            return layout.shape[-1] * size, 0
-        case ("tree", parents):
-            return 0, parents.shape[-1] + 4
-        case ("window", left, right):
-            return 0, 3 * (left + right + 1)
-        case ("chunks", size):
-            return 0, 3 * size
-        case ("prefix", lengths):
-            return 0, 2 * max(lengths, default=0)
-        case ("at", operand, _):
-            operands = [operand]
-        case ("and" | "or" | "not" | "per_head", *operands):
-            pass
-    needed, telling = zip((0, 0), *map(_lengths_in, operands), strict=True)
-    return max(needed), max(telling)

@@ -31,14 +31,16 @@ class ScannedMask final : public Rule {
 
   const Scan& scan() const { return scan_; }
 
-  void emit(const Slab& slab, RowList& out) const override {
-    std::call_once(copied_, [&] { on_host_ = copy_to_host(); });
-    on_host_.rule().emit(slab, out);
-  }
-
+  void emit(const Slab& slab, RowList& out) const override { on_host().emit(slab, out); }
+  void write(Writer& out) const override { on_host().write(out); }
   std::string repr() const override { return text_; }
 
  private:
+  const Rule& on_host() const {
+    std::call_once(copied_, [&] { on_host_ = copy_to_host(); });
+    return on_host_.rule();
+  }
+
   Mask copy_to_host() const {
     if (scan_.queue.capturing) {
       fail(kCall, ": an array that is scanned while a CUDA graph is captured has no values yet, ",
