@@ -9,9 +9,8 @@ import torch
 
 import maskfuse as mf
 from maskfuse.hf._masks import layer_mask
+from maskfuse.hf._names import WANTS_WEIGHTS
 
-# Arguments that select keys for a sparse kernel.
-_SPARSE_SELECTIONS = frozenset({"indices", "block_indices"})
 # Arguments that are honoured below, beyond those that `attention_forward` names.
 _HONOURED = frozenset(
     {"cu_seq_lens_k", "cu_seq_lens_q", "is_causal", "output_attentions", "sliding_window"}
@@ -47,7 +46,7 @@ def attention_forward(
         scores["dropout"] = dropout
 
     weights = None
-    if options.get("output_attentions"):
+    if _wants_weights(module, options):
         if "dropout" in scores:  # The weights must lose the pairs that the output loses.
             scores["seed"] = int(torch.randint(2**62, (), device="cpu"))
         weights = mf.attention_weights(query, key, mask, **scores)
@@ -59,6 +58,13 @@ def attention_forward(
         out = out * share_of_keys
         weights = None if weights is None else weights * share_of_keys
     return out.transpose(1, 2).contiguous(), weights
+
+
+def _wants_weights(module: torch.nn.Module, options: dict[str, Any]) -> bool:
+    asked = options.get(WANTS_WEIGHTS, options.get("output_attentions"))
+    if asked is None:
+        asked = getattr(getattr(module, "config", None), "output_attentions", False)
+    return bool(asked)
 
 
 def _alike(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -92,4 +98,4 @@ def _read_by_eager(model_file: str) -> tuple[str, ...]:
     eager = getattr(sys.modules.get(model_file), "eager_attention_forward", None)
     named = set(inspect.signature(eager).parameters) if eager else set()
     honoured = _HONOURED.union(inspect.signature(attention_forward).parameters)
-    return tuple(sorted((named | _SPARSE_SELECTIONS) - honoured))
+    return tuple(sorted(named - honoured))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
-from transformers.models.auto import modeling_auto
 
 import maskfuse as mf
+from maskfuse.hf._stacks import ordinary_tokens
 
 _ENCODER_FRAMES = 8
 
@@ -34,22 +34,8 @@ def load(name: str, backend: str, dtype: str) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def is_causal(config: Any) -> bool:
-    """Whether the model claims to be a decoder, by its configuration and not its behaviour."""
-    if getattr(config, "is_causal", None) is not None:
-        return bool(config.is_causal)
-    if getattr(config, "use_bidirectional_attention", None) in (True, "all"):
-        return False
-    generative = (
-        modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-        | modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
-    )
-    # Encoders such as BERT have a generative head too, and a flag that turns it on.
-    return config.model_type in generative and bool(getattr(config, "is_decoder", True))
-
-
 def cases(model: Any, length: int, causal: bool, packed: bool) -> Iterator[Case]:
-    tokens = _ordinary_tokens(model.config.get_text_config(), (3, length))
+    tokens = ordinary_tokens(model.config.get_text_config(), (3, length))
     right = torch.arange(length) < torch.tensor([[length], [2 * length // 3], [length // 3]])
     if model.config.is_encoder_decoder and packed:
         raise ValueError("--packed is for models with one stack, and this has two")
@@ -68,24 +54,22 @@ def cases(model: Any, length: int, causal: bool, packed: bool) -> Iterator[Case]
     if packed:
         positions = (torch.arange(length) % (length // 3 + 1)).expand(3, -1)
         mask = mf.documents(position_ids=positions)
-        fn = _one_stack(model, position_ids=positions)
-        yield Case("packed", fn, tokens, mask & mf.causal() if causal else mask)
-
-
-def _ordinary_tokens(config: Any, shape: tuple[int, int]) -> torch.Tensor:
-    """No special ids, even at padded places: some models count positions by the pad id."""
-    ordinary = torch.ones(config.vocab_size, dtype=torch.bool)
-    for name, value in vars(config).items():
-        if name.endswith("_token_id") and value is not None:
-            ordinary &= ~torch.isin(torch.arange(config.vocab_size), torch.tensor(value))
-    ids = ordinary.nonzero()[:, 0]
-    return ids[torch.randint(len(ids), shape, generator=torch.Generator().manual_seed(0))]
+        mask = mask & mf.causal() if causal else mask
+        # Transformers looks for documents only in the last of these calls.
+        for name, inputs in (
+            ("packed", {}),
+            ("packed, with a mask", {"attention_mask": torch.ones_like(tokens)}),
+            ("packed, with no cache", _no_cache(model)),
+        ):
+            yield Case(name, _one_stack(model, position_ids=positions, **inputs), tokens, mask)
 
 
 def _one_stack(model: Any, **inputs: Any) -> Callable[[torch.Tensor], torch.Tensor]:
-    if hasattr(model.config.get_text_config(), "use_cache"):
-        inputs["use_cache"] = False
     return lambda tokens: model(input_ids=tokens, **inputs)[0]
+
+
+def _no_cache(model: Any) -> dict[str, Any]:
+    return {"use_cache": False} if hasattr(model.config.get_text_config(), "use_cache") else {}
 
 
 def _two_stacks(model: Any, name: str, tokens: torch.Tensor, real: torch.Tensor) -> Case:

@@ -10,6 +10,9 @@ from transformers import masking_utils
 import maskfuse as mf
 from maskfuse._tracing import tracing
 from maskfuse.hf._patterns import MaskFunction, Pattern
+from maskfuse.hf._running import running
+
+Sizes = tuple[int, int, int]  # B, Lq, Lk
 
 # Calls that read no values, unless `to` has something to convert and so reaches the dispatcher.
 _NEED_NO_VALUES = frozenset(
@@ -28,29 +31,39 @@ class DeferredMask(torch.Tensor):
     forward pass, as generation with a static cache does.
     """
 
-    pattern: Pattern
-    sizes: tuple[int, int, int]  # B, Lq, Lk: quicker to read than a subclass's shape.
+    pattern: Pattern | None  # None for a mask of the caller's own.
+    sizes: Sizes  # Quicker to read than a subclass's shape.
+    offset: int  # The position of the first query among the keys.
     mask: mf.Mask | None  # The layers share it, and so its plan. Compiled layers can take it too.
+    holds_documents: bool
     # Once built, the tensor is the mask: the model may have changed it in place.
     tensor: torch.Tensor | None
-    # The last cu_seq_lens_q and cu_seq_lens_k that a layer came with, and the mask within them.
-    packed: tuple[Any, Any, mf.Mask | None] | None
 
     @staticmethod
-    def __new__(cls, pattern: Pattern, dtype: torch.dtype) -> "DeferredMask":
-        shape = (pattern.batch_size, 1, pattern.q_length, pattern.kv_length)
-        device = torch.device(pattern.device)
+    def __new__(
+        cls, mask: mf.Mask | None, sizes: Sizes, dtype: torch.dtype, device: torch.device | str
+    ) -> "DeferredMask":
+        shape = (sizes[0], 1 if mask is None else mask._native.extents.heads, *sizes[1:])
+        device = torch.device(device)
         self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
-        self.pattern, self.mask = pattern, pattern.mask()
-        self.sizes = (pattern.batch_size, pattern.q_length, pattern.kv_length)
-        self.tensor = self.packed = None
+        self.mask, self.sizes, self.offset = mask, sizes, sizes[2] - sizes[1]
+        self.pattern, self.tensor, self.holds_documents = None, None, False
         return self
 
     def built(self) -> torch.Tensor:
         if self.tensor is None:
-            additive = masking_utils.eager_mask(**self.pattern._asdict(), dtype=self.dtype)
-            self.tensor = additive.contiguous()
+            self.tensor = self._additive().contiguous()
         return self.tensor
+
+    def _additive(self) -> torch.Tensor:
+        if self.pattern is not None:
+            return self.pattern.tensor(self.dtype)
+        assert self.mask is not None
+        batch, q_len, k_len = self.sizes
+        additive: torch.Tensor = self.mask.to_additive(
+            q_len, k_len, batch=batch, dtype=self.dtype, device=self.device
+        )
+        return additive.clamp(min=torch.finfo(self.dtype).min).expand(self.shape)
 
     @classmethod
     def __torch_function__(
@@ -84,22 +97,43 @@ def create_mask(
     dtype: torch.dtype = torch.float32,
     use_vmap: bool = False,
     device: torch.device | str = "cpu",
-    **_hints: Any,  # Such as local_size, which is a window or a chunk: mask_function says which.
+    **hints: Any,  # Such as local_size, which is a window or a chunk: mask_function says which.
 ) -> torch.Tensor:
     """The mask, even where it hides nothing: None would leave causality to a flag of the layer."""
-    sizes = (batch_size, q_length, kv_length)
+    sizes, function = (batch_size, q_length, kv_length), mask_function
+    if running.documents is not None:
+        function = running.documents.confine(function, q_length, kv_offset + kv_length, hints)
+    pattern = Pattern(*sizes, q_offset, kv_offset, function, attention_mask, use_vmap, device)
     if tracing() or (attention_mask is not None and attention_mask.ndim != 2):
-        return masking_utils.eager_mask(
-            *sizes,
-            q_offset,
-            kv_offset,
-            mask_function,
-            attention_mask,
-            dtype,
-            use_vmap=use_vmap,
-            device=device,
-        )
+        return pattern.tensor(dtype)
     # A static cache's offset is a tensor that the first layer then changes in place.
-    offsets = (int(q_offset), int(kv_offset))
-    pattern = Pattern(*sizes, *offsets, mask_function, attention_mask, use_vmap, device)
-    return DeferredMask(pattern, dtype)
+    pattern = pattern._replace(q_offset=int(q_offset), kv_offset=int(kv_offset))
+    deferred = DeferredMask(pattern.mask(), sizes, dtype, device)
+    deferred.pattern, deferred.offset = pattern, pattern.offset
+    deferred.holds_documents = function is not mask_function
+    return deferred
+
+
+def is_finished(attention_mask: Any) -> bool:
+    """Whether it is the caller's own mask of pairs, and not padding or a mask made of padding."""
+    mask = _any_of(attention_mask)
+    if isinstance(mask, DeferredMask):
+        return mask.pattern is None or mask.tensor is not None
+    return mask is not None and getattr(mask, "ndim", None) != 2
+
+
+def padding_of(attention_mask: Any, past: Any, length: int) -> torch.Tensor | None:
+    """[B, L]: which of the new tokens are real, for a mask that is not `is_finished`."""
+    mask = _any_of(attention_mask)
+    if isinstance(mask, DeferredMask) and mask.pattern is not None:
+        mask = mask.pattern.attention_mask
+    if mask is None:
+        return None
+    slots = (torch.arange(length, device=mask.device) + past).clamp(max=mask.shape[1] - 1)
+    return mask[:, slots] != 0  # type: ignore[no-any-return]
+
+
+def _any_of(attention_mask: Any) -> Any:
+    """Generation with a static cache makes a mask for each kind of layer ahead of the call."""
+    is_many = isinstance(attention_mask, dict) and attention_mask
+    return next(iter(attention_mask.values())) if is_many else attention_mask

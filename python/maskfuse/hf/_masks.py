@@ -6,52 +6,39 @@ import numpy as np
 import torch
 
 import maskfuse as mf
-from maskfuse._tracing import tracing
-from maskfuse.hf._deferred import DeferredMask
-from maskfuse.hf._packing import Packing
-from maskfuse.hf._patterns import intersection
+from maskfuse.hf._boundaries import within_boundaries
+from maskfuse.hf._deferred import DeferredMask, Sizes
+from maskfuse.hf._names import BOUNDARIES_OF
+from maskfuse.torch._tensor_masks import mask_and_bias
 
-Sizes = tuple[int, int, int]  # B, Lq, Lk
+_FILL_GAP = 1e8
 
 
 def layer_mask(
     module: torch.nn.Module, given: Any, sizes: Sizes, options: dict[str, Any]
 ) -> tuple[mf.Mask | None, torch.Tensor | None]:
-    boundaries = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
-    is_packed = boundaries[0] is not None or boundaries[1] is not None
-    if isinstance(given, DeferredMask):
-        if given.tensor is None and given.sizes == sizes:
-            return _packed_pattern(given, boundaries) if is_packed else given.mask, None
-        if given.tensor is None and given.mask is None:
-            # Other back ends get None for this mask, so a model need not have sized it.
-            given, options = None, {"is_causal": False}
-        else:
-            given = given.built()
-    if given is None:
-        mask, bias, offset = _implied_mask(module, sizes, options), None, sizes[2] - sizes[1]
+    mask: mf.Mask | None
+    bias, offset = None, None
+    if isinstance(given, DeferredMask) and given.tensor is None and given.sizes == sizes:
+        if given.holds_documents:
+            return given.mask, None
+        mask, offset = given.mask, given.offset
+    elif isinstance(given, DeferredMask) and given.tensor is None and given.mask is None:
+        mask = None  # Other back ends get None for this mask, so a model need not have sized it.
+    elif given is None:
+        mask, offset = _implied_mask(module, sizes, options), sizes[2] - sizes[1]
     else:
-        (mask, bias), offset = _tensor_mask(given), None
-    return _packed(mask, boundaries, sizes, offset) if is_packed else mask, bias
+        mask, bias = _tensor_mask(given.built() if isinstance(given, DeferredMask) else given)
+    totals = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
+    if (totals[0] is not None or totals[1] is not None) and _is_about(module, options):
+        mask = within_boundaries(mask, *totals, sizes, offset)
+    return mask, bias
 
 
-# These two read the boundaries' values, which a compiled graph cannot.
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _packed_pattern(given: DeferredMask, boundaries: tuple[Any, Any]) -> mf.Mask | None:
-    last = given.packed
-    if last is None or last[0] is not boundaries[0] or last[1] is not boundaries[1]:
-        pattern, packing = given.pattern, Packing.of(*boundaries, *given.sizes)
-        mask = pattern.mask(packing.starts() + pattern.kv_offset)
-        last = given.packed = (*boundaries, packing.confine(mask, pattern.offset))
-    return last[2]
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _packed(
-    mask: mf.Mask | None, boundaries: tuple[Any, Any], sizes: Sizes, offset: int | None
-) -> mf.Mask | None:
-    """`offset` is where the first query stands, or None for a mask that came as a tensor."""
-    packing = Packing.of(*boundaries, *sizes)
-    return intersection([mask, packing.mask()]) if offset is None else packing.confine(mask, offset)
+def _is_about(module: torch.nn.Module, options: dict[str, Any]) -> bool:
+    """Whether the boundaries count this layer's tokens. A model hands them to all of its towers."""
+    kind = options.get(BOUNDARIES_OF)
+    return kind is None or not hasattr(module, "config") or isinstance(module.config, kind)
 
 
 def _implied_mask(module: torch.nn.Module, sizes: Sizes, options: dict[str, Any]) -> mf.Mask | None:
@@ -86,12 +73,11 @@ def _tensor_mask(given: Any) -> tuple[mf.Mask | None, torch.Tensor | None]:
             "floats (added to the scores)"
         )
     given = given[(None,) * (4 - given.ndim)]
-    if given.dtype == torch.bool:
-        return mf.from_dense(given), None
-    visible = ~(given <= torch.finfo(given.dtype).min / 2)
-    if tracing() or given.requires_grad:
-        return mf.from_dense(visible), given
-    try:
-        return mf.from_additive(given), None
-    except ValueError:  # It holds more than zeros and fills.
-        return mf.from_dense(visible), given
+    return mask_and_bias(given if given.dtype == torch.bool else _without_fills(given))
+
+
+def _without_fills(additive: torch.Tensor) -> torch.Tensor:
+    """With −inf for each entry so far below its row's largest that its weight is exactly 0."""
+    gap = min(_FILL_GAP, torch.finfo(additive.dtype).max / 2)
+    below = additive.detach() - additive.detach().amax(-1, keepdim=True)
+    return additive.masked_fill(below <= -gap, -torch.inf)

@@ -39,11 +39,14 @@ class Pattern(NamedTuple):
         """The position of the first query among the keys."""
         return self.q_offset - self.kv_offset
 
-    def mask(self, starts: Integers | None = None) -> mf.Mask | None:
-        """The mask, padding included. `starts` [B, Lk] is where each key's document begins."""
-        return intersection(
-            [_Reader(self, starts=starts).read(self.mask_function), self._padding()]
-        )
+    def mask(self) -> mf.Mask | None:
+        """The mask, padding included."""
+        return intersection([_Reader(self).read(self.mask_function), self._padding()])
+
+    def tensor(self, dtype: torch.dtype) -> torch.Tensor:
+        """What the eager back end would have made."""
+        additive: torch.Tensor = masking_utils.eager_mask(**self._asdict(), dtype=dtype)
+        return additive
 
     def _padding(self) -> mf.Mask | None:
         if self.attention_mask is None:

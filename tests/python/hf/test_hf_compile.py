@@ -31,12 +31,15 @@ def test_a_compiled_layer_follows_each_new_mask(models):
         assert_same_logits(eager, ours, padded("left", (2, 11, 9)))
 
 
-def test_boundaries_in_a_compiled_layer(models):
+@pytest.mark.parametrize("fill", [-1e4, torch.finfo(torch.float32).min])
+def test_a_row_of_fills_gives_eagers_result_compiled_or_not(models, fill):
     eager, ours = models
-    ours.model.layers[0].compile(backend="eager")
-    tokens, totals = padded("left", [9])["input_ids"], torch.tensor([0, 4, 9])
-    alone = torch.cat([eager(document).logits for document in tokens.split([4, 5], 1)], 1)
-    assert_close(ours(tokens, cu_seq_lens_q=totals, cu_seq_lens_k=totals).logits, alone)
+    tokens, mask = padded("left", [6])["input_ids"], torch.full((1, 1, 6, 6), fill).triu(1)
+    mask[:, :, 2] = fill
+    expected = eager(tokens, attention_mask=mask).logits
+    for model in (ours, torch.compile(ours, fullgraph=True, backend="eager")):
+        # Beside -1e4, a float32 score is a multiple of 2^-10.
+        assert_close(model(tokens, attention_mask=mask).logits, expected, 2**-10)
 
 
 def test_static_generation_compiles_one_decoding_step(models):

@@ -218,11 +218,10 @@ class TemperedAttention(torch.nn.Module):
     pass
 
 
-@pytest.mark.parametrize("name", ["indices", "block_indices", "temperature"])
-def test_unsupported_arguments_are_refused_by_name(name):
-    assert means(None, TemperedAttention(), **{name: None}, use_cache=True) == [3.75] * 4
-    with pytest.raises(ValueError, match=f"TemperedAttention passes {name}"):
-        means(None, TemperedAttention(), **{name: torch.ones(1)})
+def test_unsupported_arguments_are_refused_by_name():
+    assert means(None, TemperedAttention(), temperature=None, use_cache=True) == [3.75] * 4
+    with pytest.raises(ValueError, match="TemperedAttention passes temperature"):
+        means(None, TemperedAttention(), temperature=torch.ones(1))
 
 
 def test_an_integer_mask_is_refused():

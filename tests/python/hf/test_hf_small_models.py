@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 import maskfuse as mf
+from architectures import tiny
 from hf_models import (
     DECODERS,
     assert_close,
@@ -93,52 +94,6 @@ def test_a_prompt_fed_in_pieces(name, static):
         assert_close(torch.cat(pieces, 1)[real.bool()], eager(**batch).logits[real.bool()])
 
 
-def packed(lengths):
-    tokens = padded("right", [sum(lengths)])["input_ids"]
-    positions = torch.cat([torch.arange(n) for n in lengths])[None]
-    return {"input_ids": tokens, "position_ids": positions}
-
-
-def boundaries(lengths):
-    totals = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32)
-    return {"cu_seq_lens_q": totals, "cu_seq_lens_k": totals}
-
-
-@each_decoder
-@pytest.mark.parametrize("given", ["positions", "boundaries", "both", "boundaries and a mask"])
-def test_packed_documents_match_the_documents_alone(name, given):
-    eager, ours = twins(name)
-    lengths = [6, 1, 11, 5]
-    batch = packed(lengths)
-    alone = [eager(document).logits for document in batch["input_ids"].split(lengths, 1)]
-    batch |= {
-        "positions": {"use_cache": False},
-        "boundaries": boundaries(lengths),  # With a cache, Transformers detects no packing.
-        "both": boundaries(lengths) | {"use_cache": False},
-        "boundaries and a mask": boundaries(lengths) | {"attention_mask": torch.ones(1, 23)},
-    }[given]
-    assert_close(ours(**batch).logits, torch.cat(alone, 1))
-
-
-def test_packed_gradients_match_the_documents_alone():
-    eager, ours = twins("mistral")
-    lengths = [6, 9, 3]
-    documents = packed(lengths)["input_ids"][0].split(lengths)
-    apart = torch.nn.utils.rnn.pad_sequence(documents, batch_first=True)
-    expected = gradients(eager, input_ids=apart, labels=apart.masked_fill(apart == 0, -100))
-    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)
-    batch = collate([{"input_ids": document.tolist()} for document in documents])
-    assert_close(gradients(ours, **batch), expected)
-
-
-def test_boundaries_run_on_through_the_rows_of_a_batch():
-    _, ours = twins("llama")
-    lengths = [2, 4, 5, 1]
-    row = packed(lengths) | boundaries(lengths)
-    rows = row | {name: row[name].view(2, 6) for name in ("input_ids", "position_ids")}
-    assert_close(ours(**rows).logits.flatten(0, 1), ours(**row).logits[0])
-
-
 @pytest.mark.parametrize("kind", ["bool", "fill", "bias", "per head"])
 def test_a_users_own_mask_bypasses_the_mask_interface(kind):
     eager, ours = twins("mistral")
@@ -180,6 +135,29 @@ def test_output_attentions():
     assert_close(
         torch.stack(got, 1).movedim(3, 1)[real], torch.stack(expected, 1).movedim(3, 1)[real]
     )
+
+
+@pytest.mark.parametrize("name", ["gpt2", "bert", "bart"])
+@pytest.mark.parametrize("in_config", [False, True])
+def test_attentions_however_they_are_asked_for(name, in_config):
+    model = tiny(name)
+    model.config.output_attentions = in_config
+    inputs = {"input_ids": padded("right", (5, 5))["input_ids"]}
+    inputs |= {} if in_config else {"output_attentions": True}
+    expected = model(**inputs)
+    model.set_attn_implementation("maskfuse")
+    got = model(**inputs)
+    fields = [field for field in expected if field.endswith("attentions") and expected[field]]
+    assert fields
+    for field in fields:
+        assert_close(torch.stack(got[field]), torch.stack(expected[field]))
+
+
+@pytest.mark.parametrize("name", ["deepseek_v32", "glm_moe_dsa"])
+def test_sparse_attention_whose_choice_is_in_its_mask(name):
+    eager = tiny(name, num_hidden_layers=2)
+    tokens = padded("right", (13, 13))["input_ids"]
+    assert_close(switched(eager)(tokens).logits, eager(tokens).logits)
 
 
 def test_autocast():

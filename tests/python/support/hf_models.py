@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 
 import pytest
 
@@ -109,7 +110,15 @@ def gradients(model, **inputs):
 
 
 def assert_close(got, expected, tolerance=1e-4):
-    """Each tensor is within the tolerance, as a share of the largest expected value."""
-    values = expected.values() if isinstance(expected, dict) else [expected]
-    largest = max(float(value.detach().abs().max()) for value in values)
-    torch.testing.assert_close(got, expected, rtol=0, atol=tolerance * largest)
+    """Within the tolerance, as a share of the largest expected value: in a dict, of each entry."""
+    if not isinstance(expected, dict):
+        largest = float(expected.detach().abs().max())
+        torch.testing.assert_close(got, expected, rtol=0, atol=tolerance * largest)
+        return
+    assert got.keys() == expected.keys()
+    for name, gradient in expected.items():
+        # Softmax ignores a shift of all keys, so that bias's gradient is only rounding noise, of
+        # the sums that also make its layer's weights' gradient.
+        is_noise = re.search(r"\.(key|k_proj|k_lin)\.bias$", name)
+        largest = (expected[name.replace(".bias", ".weight")] if is_noise else gradient).abs().max()
+        assert (got[name] - gradient).abs().max() <= tolerance * largest, name

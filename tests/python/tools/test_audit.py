@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import maskfuse as mf
 
@@ -146,6 +147,30 @@ def test_rounding_noise_is_no_leak():
     assert found(faint) == {(b, q, b, L - 1 - q) for b in range(B) for q in range(L // 2)}
 
 
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda y: y.index_fill(2, torch.tensor([0]), -65504),
+        lambda y: y.index_fill(2, torch.arange(29), -1e9),
+        lambda y: y.masked_fill(y < 0, -65504),
+        lambda y: y * torch.tensor([1e8] + [1] * 31),
+        lambda y: y + 65504,
+    ],
+    ids=["one constant", "mostly constants", "moving constants", "one large", "an offset"],
+)
+def test_large_numbers_in_an_output_hide_no_leak(head):
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(32, 4, batch_first=True).eval()
+    x = torch.randn(2, 12, 32)
+
+    def leaks(ahead):
+        hidden = torch.ones(12, 12, dtype=torch.bool).triu(1 + ahead)
+        return found(mf.audit(lambda x: head(layer(x, hidden)), x, mf.causal()))
+
+    assert leaks(1) == {(b, q, b, q + 1) for b in range(2) for q in range(11)}
+    assert not leaks(0)
+
+
 def test_a_model_that_is_not_repeatable_says_so():
     random = np.random.default_rng(2)
     report = mf.audit(lambda x: x * (random.random(x.shape) < 0.9), X, mf.causal())
@@ -195,7 +220,6 @@ def test_token_ids(vocab_size):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_pytorch_transformer(dtype):
-    torch = pytest.importorskip("torch")
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(D, 2, 16, batch_first=True).to(getattr(torch, dtype))
     x, future = torch.from_numpy(X).to(getattr(torch, dtype)), torch.from_numpy(~CAUSAL)

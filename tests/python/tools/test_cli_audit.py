@@ -61,6 +61,10 @@ def test_packing(capsys, folders):
     assert audit(capsys, folders / "llama", "--packed")[0] == 0
     _, text = audit(capsys, folders / "llama", "--packed", "--backend", "no_mask_interface")
     assert "crosses documents" in text
+    _, text = audit(capsys, folders / "llama", "--packed", "--backend", "sdpa")
+    assert "packed: LEAK" in text
+    assert "packed, with a mask: LEAK" in text
+    assert "packed, with no cache: ok" in text
 
 
 def test_an_encoder_is_not_causal(capsys, folders):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,24 @@ from maskfuse._arrays import is_tensor
 
 Sizes = NDArray[np.float64]  # [B, L]
 
-# The change that rounding may cause, as a share of an output's largest magnitude. The coarser of
-# the input's and the output's dtypes counts. Half types sum in float32, so they err by few steps.
-_ROUNDING = {"float64": 2**-34, "float32": 2**-15, "float16": 2**-8, "bfloat16": 2**-5}
+# The change that rounding may cause: a share of the model's response to x, and one of the number
+# itself. The coarser of the input's and the output's dtypes counts. Half types sum in float32, so
+# they err by few steps.
+_ROUNDING = {
+    "float64": (2**-34, 2**-49),
+    "float32": (2**-15, 2**-20),
+    "float16": (2**-8, 2**-9),
+    "bfloat16": (2**-5, 2**-6),
+}
+_EXACT = (0.0, 0.0)
+_LARGEST_OVER_MEDIAN = 10  # Of the numbers in one output, outliers aside.
+
+
+class Moves(NamedTuple):
+    """Each output's largest change beyond rounding, and its largest within it."""
+
+    counted: Sizes
+    dismissed: Sizes
 
 
 class Probe:
@@ -38,9 +53,10 @@ class Probe:
         self._rounding = _rounding(x)
         self.passes = 0
 
-    def start(self, checked: NDArray[np.bool_], tolerance: float | None) -> Sizes:
-        """Runs the model on x itself. Gives the largest move of each output that is not a leak."""
+    def start(self, checked: NDArray[np.bool_], tolerance: float | None) -> None:
+        """Runs the model on x itself, and finds the largest change that rounding explains."""
         self._base = self._run(self._values).copy()
+        self._checked = checked
         finite = np.isfinite(self._base)
         blind = checked & ~finite.any(axis=2)
         if blind.any():
@@ -48,27 +64,53 @@ class Probe:
                 f"audit: fn(x) is not finite at {np.argwhere(blind)[0].tolist()}, where no change "
                 "could be seen. If NaN or Inf in a hidden part of x caused it, that is a leak"
             )
-        if tolerance is not None:
-            return np.full(self.shape, tolerance)
-        magnitudes = np.abs(self._base).max(axis=2, where=finite, initial=0).astype(np.float64)
-        limits: Sizes = self._rounding * np.maximum(magnitudes, np.median(magnitudes[checked]))
+        self._limits = self._rounding_limits() if tolerance is None else tolerance
+
+    def moves(self, replaced: Any = None) -> Moves:
+        """How far each checked output moves when the inputs x[replaced] are others."""
+        change = self._change(self._result(replaced))
+        change[~self._checked] = 0
+        counts = change > self._limits
+        return Moves(
+            change.max(axis=2, where=counts, initial=0).astype(np.float64),
+            change.max(axis=2, where=~counts, initial=0).astype(np.float64),
+        )
+
+    def _rounding_limits(self) -> NDArray[Any]:
+        """One for each number, so that a large one, such as a banned token's logit, hides nothing.
+
+        Rounding errs in proportion to what the model computes from x, which shows in how far its
+        outputs move when all of x is replaced. A constant only costs a number its last bits.
+        """
+        share, last_bits = self._rounding
+        other = self._result(...)
+        magnitude, others = (np.nan_to_num(np.abs(out), posinf=0) for out in (self._base, other))
+        # A step from an ordinary number to a fill says nothing of their scale.
+        response = np.minimum(self._change(other) / 2, magnitude)
+        moving = np.ma.masked_equal(np.minimum(response, others), 0)
+        typical = np.ma.median(moving, axis=2).filled(0)
+        typical = np.maximum(typical, np.median(typical[self._checked]))[:, :, None]
+        scale = np.maximum(response, _LARGEST_OVER_MEDIAN * typical)
+        limits: NDArray[Any] = np.maximum(share * scale, last_bits * magnitude)
         return limits
 
-    def moves(self, replaced: Any = None) -> Sizes:
-        """Each output's largest change when the inputs x[replaced] are others."""
+    def _result(self, replaced: Any) -> NDArray[Any]:
         values = self._values.copy()
         if replaced is not None:
             values[replaced] = self._others[replaced]
-        out, base = self._run(values), self._base
-        if out.shape != base.shape:
+        out = self._run(values)
+        if out.shape != self._base.shape:
             raise ValueError("audit: the shape of fn's result depends on the values in x")
+        return out
+
+    def _change(self, out: NDArray[Any]) -> NDArray[Any]:
+        base = self._base
         with np.errstate(invalid="ignore", over="ignore"):
-            change = np.abs(out - base)
+            change: NDArray[Any] = np.abs(out - base)
         if (undefined := np.isnan(change)).any():
             same = (out == base) | (np.isnan(out) & np.isnan(base))
             change[undefined] = np.where(same[undefined], 0, np.inf)
-        sizes: Sizes = change.max(axis=2).astype(np.float64)
-        return sizes
+        return change
 
     def _run(self, values: NDArray[Any]) -> NDArray[Any]:
         """fn's result as floats [B, L, N]. It gets a copy, which it is free to overwrite."""
@@ -87,14 +129,15 @@ class Probe:
                 f"audit: fn returned shape {list(out.shape)}; it must start as x's does, "
                 f"with {list(self.shape)}"
             )
-        self._rounding = max(self._rounding, _rounding(result)) if out.dtype.kind == "f" else 0.0
+        is_float = out.dtype.kind == "f"
+        self._rounding = max(self._rounding, _rounding(result)) if is_float else _EXACT
         return out.astype(np.promote_types(out.dtype, np.float32), copy=False).reshape(
             *self.shape, -1
         )
 
 
-def _rounding(array: Any) -> float:
-    return _ROUNDING.get(str(array.dtype).removeprefix("torch."), 0.0)
+def _rounding(array: Any) -> tuple[float, float]:
+    return _ROUNDING.get(str(array.dtype).removeprefix("torch."), _EXACT)
 
 
 def _other_numbers(values: NDArray[Any], random: np.random.Generator) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from maskfuse.tools.audit.probe import Probe, Sizes
+from maskfuse.tools.audit.probe import Moves, Probe, Sizes
 from maskfuse.tools.audit.reach import Reach
 from maskfuse.tools.audit.report import AuditReport, Kind, Leak
 
@@ -40,22 +40,20 @@ def audit(
         raise ValueError(f"audit: tolerance is {tolerance}; it must be finite and not negative")
     probe = Probe(fn, x, vocab_size)
     reach = Reach(mask, *probe.shape, layers)
-    return _Search(probe, reach, probe.start(reach.checked, tolerance), progress).report(layers)
+    probe.start(reach.checked, tolerance)
+    return _Search(probe, reach, progress).report(layers)
 
 
 class _Search:
-    def __init__(self, probe: Probe, reach: Reach, limits: Sizes, progress: bool) -> None:
+    def __init__(self, probe: Probe, reach: Reach, progress: bool) -> None:
         self._probe, self._reach, self._progress = probe, reach, progress
-        self._limits = np.where(reach.checked, limits, np.inf)
         self._leaks: list[Leak] = []
         self._dismissed = 0.0
         self._responds = self._attends = False
 
     def report(self, layers: int | None) -> AuditReport:
-        drift = self._drift()
-        if not drift:
-            self._search()
-            drift = self._drift()  # A model that keeps state may have moved since.
+        self._search()
+        drift = float(self._probe.moves().counted.max())  # Last, as a model may keep state.
         if not (drift or self._leaks or self._responds):
             raise ValueError("audit: no output of fn changed with x, so nothing could be checked")
         return AuditReport(
@@ -67,10 +65,6 @@ class _Search:
             unchecked_pairs=self._reach.excused() if layers is None else 0,
             attends=self._attends,
         )
-
-    def _drift(self) -> float:
-        moves = self._probe.moves()
-        return float(moves.max(where=moves > self._limits, initial=0))
 
     def _search(self) -> None:
         batch, length = self._probe.shape
@@ -107,10 +101,10 @@ class _Search:
             untraced[crossings > 0] = 0
         self._add_crossings(source, None, untraced)  # No single key is enough to move these.
 
-    def _add_own(self, key: int, moves: Sizes, outputs: Any) -> None:
+    def _add_own(self, key: int, moves: Moves, outputs: Any) -> None:
         """Records the moves of `outputs`, which only their own sample's `key` can have caused."""
         reach = self._reach
-        moved = (moves > self._limits) & outputs
+        moved = (moves.counted > 0) & outputs
         self._responds |= bool(moved.any())
         moved[:, key] = False
         self._attends |= bool((moved & reach.visible[:, :, key]).any())
@@ -125,12 +119,10 @@ class _Search:
         for b, query in np.argwhere(sizes).tolist():
             self._leaks.append(Leak(b, query, key, source, float(sizes[b, query]), Kind.SAMPLES))
 
-    def _beyond_rounding(self, moves: Sizes, forbidden: Any) -> Sizes:
+    def _beyond_rounding(self, moves: Moves, forbidden: Any) -> Sizes:
         """The forbidden moves that count, and 0 elsewhere."""
-        moves = np.where(forbidden & self._reach.checked, moves, 0.0)
-        counts = moves > self._limits
-        self._dismissed = max(self._dismissed, float(moves.max(where=~counts, initial=0)))
-        return np.where(counts, moves, 0.0)
+        self._dismissed = float(moves.dismissed.max(where=forbidden, initial=self._dismissed))
+        return np.where(forbidden, moves.counted, 0.0)
 
     def _counted(self, what: str, steps: range) -> Iterable[int]:
         return _with_progress(what, steps) if self._progress and steps else steps

@@ -32,11 +32,11 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(f"--length is {arguments.length}; it must be at least {_SHORTEST}")
     require("torch", "hf")
     require("transformers", "hf")
-    from maskfuse.hf import _audit
+    from maskfuse.hf import _audit, _stacks
 
     model = _audit.load(arguments.model, arguments.backend, arguments.dtype)
     config = model.config
-    causal = arguments.expect == "causal" if arguments.expect else _audit.is_causal(config)
+    causal = arguments.expect == "causal" if arguments.expect else _stacks.is_causal(config)
     role = (
         "encoder-decoder" if config.is_encoder_decoder else "causal" if causal else "bidirectional"
     )

@@ -7,45 +7,51 @@ import numpy as np
 
 import maskfuse as mf
 from maskfuse._arguments import integers
-from maskfuse.hf._patterns import Integers, intersection
+from maskfuse._tracing import traceable
+from maskfuse.hf._patterns import Integers
+
+
+@traceable
+def within_boundaries(
+    mask: mf.Mask | None, for_queries: Any, for_keys: Any, sizes: Any, offset: int | None
+) -> mf.Mask:
+    """`offset` is where the first query stands, or None for a mask that came as a tensor."""
+    boundaries = Boundaries.of(for_queries, for_keys, *sizes)
+    if mask is None or offset is None:
+        return boundaries.mask() if mask is None else mask & boundaries.mask()
+    return boundaries.confine(mask, offset)
 
 
 @dataclass(frozen=True)
-class Packing:
+class Boundaries:
     """The document of each query [B, Lq] and key [B, Lk]; −1 past the last one."""
 
     queries: Integers
     keys: Integers
 
     @staticmethod
-    def of(for_queries: Any, for_keys: Any, batch: int, q_len: int, k_len: int) -> "Packing":
+    def of(for_queries: Any, for_keys: Any, batch: int, q_len: int, k_len: int) -> "Boundaries":
         if for_queries is None or for_keys is None or len(for_queries) != len(for_keys):
             raise ValueError(
                 "maskfuse.hf: cu_seq_lens_q and cu_seq_lens_k must both be given, with the same "
                 "number of documents"
             )
-        return Packing(
+        return Boundaries(
             _document_ids("cu_seq_lens_q", for_queries, batch, q_len),
             _document_ids("cu_seq_lens_k", for_keys, batch, k_len),
         )
 
-    def starts(self) -> Integers:
-        """Where each key's document begins in its row."""
-        begins = np.diff(self.keys, prepend=self.keys[:, :1]) != 0
-        starts: Integers = np.maximum.accumulate(begins * np.arange(self.keys.shape[1]), axis=1)
-        return starts
-
-    def confine(self, mask: mf.Mask | None, offset: int) -> mf.Mask | None:
+    def confine(self, mask: mf.Mask, offset: int) -> mf.Mask:
         """Keeps a mask, whose first query stands at `offset`, inside the documents."""
         if self._queries_stand_at(offset):
-            return intersection([mask, mf.documents(self.keys).at(offset)])
-        if mask is not None and mask._native.extents.by_query:
+            return mask & mf.documents(self.keys).at(offset)
+        if mask._native.extents.by_query:
             raise ValueError(
                 "maskfuse.hf: this layer's mask depends on position, but cu_seq_lens_q and "
                 "cu_seq_lens_k put a query and the key at its position in different documents; "
                 "pass a 4-D attention_mask instead"
             )
-        return intersection([mask, self.mask()])
+        return mask & self.mask()
 
     def mask(self) -> mf.Mask:
         """Each query sees the keys of its own document."""
