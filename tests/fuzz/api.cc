@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <deque>
 #include <iostream>
+#include <numeric>
 
 #include "choices.h"
 #include "maskfuse/maskfuse.h"
@@ -25,8 +26,9 @@ class MaskMaker {
   MaskMaker(Choices& choose, const MaskShape& shape) : choose_(choose), shape_(shape) {}
 
   Mask expression(int depth) {
-    const int64_t form = depth == 0 ? 0 : choose_.below(8);
+    const int64_t form = depth == 0 ? 0 : choose_.below(9);
     if (form < 3) return leaf();
+    if (form == 8) return selection(depth - 1);
     const Mask first = expression(depth - 1);
     if (form == 3) return first & expression(depth - 1);
     if (form == 4) return first | expression(depth - 1);
@@ -38,6 +40,36 @@ class MaskMaker {
   }
 
  private:
+  Mask selection(int depth) {
+    MaskShape whole = shape_;
+    whole.queries += choose_.below(70);
+    whole.keys += choose_.below(70);
+    const Mask mask = MaskMaker(choose_, whole).expression(depth);
+    const std::vector<int64_t> queries = indices(shape_.queries, whole.queries);
+    return mask.select(whole.queries, whole.keys, queries, indices(shape_.keys, whole.keys));
+  }
+
+  std::vector<int64_t> indices(int64_t count, int64_t length) {
+    const int64_t first = choose_.number(0, length);
+    const int64_t step = choose_.flag() ? 1 : choose_.below(9);
+    std::vector<int64_t> chosen(count);
+    for (int64_t n = 0; n < count; ++n)
+      chosen[n] = first < 0 ? first : (first % length + n * step) % length;
+    return chosen;
+  }
+
+  Mask grid() {
+    std::vector<GridAxis> axes;
+    int64_t left = shape_.keys;
+    for (int64_t more = choose_.below(3); more >= 0; --more) {
+      const int64_t length = more == 0 ? left : std::gcd(left, 1 + choose_.below(24));
+      axes.push_back({length, choose_.number(1, std::max<int64_t>(length / 2, 1)),
+                      1 + choose_.below(2), choose_.flag()});
+      left /= std::max<int64_t>(length, 1);
+    }
+    return neighborhood(axes);
+  }
+
   Mask leaf() {
     const int64_t keys = shape_.keys;
     const int64_t rows = samples();
@@ -47,7 +79,7 @@ class MaskMaker {
     const Extents square = {rows, choose_.flag() ? 1 : size(shape_.heads), size(shape_.queries),
                             size(keys)};
     // clang-format off
-    switch (choose_.below(18)) {
+    switch (choose_.below(21)) {
       case 0: return causal(choose_.flag());
       case 1: return subsequent_mask(choose_.number(keys, keys));
       case 2: return window(number, choose_.number(0, 70));
@@ -66,6 +98,10 @@ class MaskMaker {
       case 15: return blocks(array(2, {square[3], square[3]}, 0, 1), number);
       case 16: return choose_.flag() ? from_dense(array(4, square, 0, 1))
                                      : from_additive(array(4, square, 0, 0));
+      case 17: return window(number, choose_.number(0, 9), choose_.number(1, 70));
+      case 18: return grid();
+      case 19: return documents_from_lengths(std::vector(rows, list(3, 0, keys / 3)),
+                                             {list(3, 0, shape_.queries / 3)});
       default: return from_function([](auto b, auto h, auto p, auto j) { return (b + h + p) % 3 == j % 5; });
     }
     // clang-format on
@@ -104,6 +140,19 @@ void check_inspection(Choices& choose, const Mask& mask, const MaskShape& shape)
   Strided<float> shares(choose, 4, grid);
   mask.density(shape, cell, cell, shares.view);
   for (const float share : shares.values) require(share >= 0 && share <= 1, "a share", mask);
+}
+
+/// The stored form gives the mask back. Damaged, it gives a sound mask or an Error.
+void check_stored(Choices& choose, const Mask& mask, const MaskShape& shape) {
+  if (mask.extents().is_live) {
+    require(mask.frozen(shape).count(shape) == mask.count(shape), "frozen agrees", mask);
+    return;
+  }
+  std::string bytes = mask.serialise();
+  require(deserialise(bytes).count(shape) == mask.count(shape), "it is stored whole", mask);
+  if (choose.below(4) > 0) return;
+  bytes[choose.below(std::ssize(bytes))] = static_cast<char>(choose.below(256));
+  check_inspection(choose, deserialise(bytes), shape);
 }
 
 /// The output and every gradient, computed in T. It takes its own copy of the choices.
@@ -177,6 +226,7 @@ void run(Choices choose) {
         {choose.number(1, 2), choose.number(1, 2), choose.number(0, 9), choose.number(0, 9)});
   }
   check_inspection(choose, mask, shape);
+  check_stored(choose, mask, shape);
   if (choose.flag()) check_attention(choose, mask, shape);
 }
 

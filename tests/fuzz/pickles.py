@@ -13,6 +13,7 @@ with atheris.instrument_imports(include=["maskfuse"]):
     from soundness import check_sound
 
     import maskfuse as mf
+    from maskfuse.masks.mask import restore
 
 FLAGS = np.arange(64).reshape(8, 8) % 3 > 0
 MASKS = [
@@ -23,6 +24,14 @@ MASKS = [
     mf.documents(FLAGS[:2] * 1) | mf.documents(position_ids=FLAGS[:2] * 1),
     mf.documents(lengths=[3, 4]) & mf.documents(cu_seqlens=[0, 2, 8]),
     mf.blocks(FLAGS, 2) | mf.from_dense(FLAGS),
+    mf.neighborhood((2, 4), 2) | mf.window(1, dilation=2).select(9, 9, slice(8), slice(1, 9)),
+    mf.causal() & mf.documents(lengths=[3, 4], lengths_q=[1, 7]),
+]
+STATES = [
+    *(mask.__reduce__()[1] for mask in MASKS),
+    (1, ("and", ("subsequent_mask", 8), ("not", ("padding_mask", FLAGS[:2] * 7, 0)))),
+    (1, ("per_head", ("at", ("window", 2, 1), [0, 1]), ("tree", np.array([-1, 0, 0])))),
+    (1, ("or", ("blocks", FLAGS, 2), ("bits", np.packbits(FLAGS).tobytes(), (8, 8)))),
 ]
 CYCLE = ["not"]
 CYCLE.append(CYCLE)
@@ -53,8 +62,11 @@ JUNK = [
 
 def damaged(value, data):
     """The value with one part replaced, dropped or doubled."""
+    if isinstance(value, bytes) and data.ConsumeBool():
+        at = data.ConsumeIntInRange(0, len(value))
+        return value[:at] + data.ConsumeBytes(data.ConsumeIntInRange(0, 3)) + value[at + 1 :]
     if not isinstance(value, tuple | list) or not value or data.ConsumeIntInRange(0, 4) == 0:
-        other = data.PickValueInList(MASKS).__reduce__()[1][1]
+        other = data.PickValueInList(STATES)[1]
         return data.PickValueInList([*JUNK, other, [value], data.ConsumeInt(1)])
     items = list(value)
     at = data.ConsumeIntInRange(0, len(items) - 1)
@@ -65,7 +77,7 @@ def damaged(value, data):
 
 def load_damaged(raw):
     data = atheris.FuzzedDataProvider(raw)
-    restore, state = data.PickValueInList(MASKS).__reduce__()
+    state = data.PickValueInList(STATES)
     for _ in range(data.ConsumeIntInRange(1, 3)):
         state = tuple(damaged(part, data) if data.ConsumeBool() else part for part in state)
     try:

@@ -1,6 +1,7 @@
 #include "support/mask_cases.h"
 
 #include <array>
+#include <numeric>
 
 namespace maskfuse::testing {
 namespace {
@@ -20,6 +21,7 @@ std::vector<MaskCase> mask_cases(int64_t queries, int64_t keys) {
   using I = int64_t;
   const I offset = keys - queries;
   const I half = keys / 2;
+  const I width = std::gcd(keys, 6);
   const PerSample lengths = {keys - 1, half};
   const auto flags = table<uint8_t>(keys + 2, keys, scattered);
   const auto fills =
@@ -29,6 +31,7 @@ std::vector<MaskCase> mask_cases(int64_t queries, int64_t keys) {
   const std::array<int32_t, 3> parents = {-1, 0, 0};
   const ConstView keep = view(flags.data(), {2, keys});
   const ConstView tokens = view(ids.data(), {2, keys});
+  const auto odd_backwards = table<I>(1, keys, [=](I, I j) { return 2 * (keys - j) - 1; });
   const auto stripes = [](I b, I h, I p, I j) { return (p + j) % (b + h + 2) == 0; };
 
   return {
@@ -63,6 +66,16 @@ std::vector<MaskCase> mask_cases(int64_t queries, int64_t keys) {
       {~from_additive(view(fills.data(), {queries, keys})),
        [=](I, I, I p, I j) { return !scattered(p - offset, j); }},
       {from_function(stripes), stripes},
+      {window(9, 2, 3),
+       [](I, I, I p, I j) { return (p - j) % 3 == 0 && p - 27 <= j && j <= p + 6; }},
+      {neighborhood({{keys / width, 7, 1, true}, {width, 1}}),
+       [=](I, I, I p, I j) { return j <= p && j > p - 7 * width && (p - j) % width == 0; }},
+      {causal() & documents_from_lengths({{half, keys - half}}, {{1, queries - 1}}),
+       [=](I, I, I p, I j) { return p == offset ? j < half : half <= j && j <= p; }},
+      {window(30).select(queries, 2 * keys, {}, odd_backwards),
+       [=](I, I, I p, I j) {
+         return odd_backwards[j] <= p + keys && odd_backwards[j] >= p + keys - 30;
+       }},
   };
 }
 

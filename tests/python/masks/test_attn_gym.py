@@ -51,7 +51,9 @@ def test_it_gives_its_own_array(name):
     sizes = 2, 2, QUERIES.get(name, L), L
     expected = create_mask(mask_mod, *sizes, "cpu").numpy()
     assert 0 < expected.mean() < 1
-    np.testing.assert_array_equal(mf.from_mask_mod(mask_mod, *sizes, "cpu").dense(*sizes[2:]), expected)
+    np.testing.assert_array_equal(
+        mf.from_mask_mod(mask_mod, *sizes, "cpu").dense(*sizes[2:]), expected
+    )
 
 
 def test_its_neighbourhood_is_ours():
