@@ -15,11 +15,13 @@ WORDS = [
     *("lengths=", "keep=", "side=", "queries=", "ids=", "cu_seqlens=", "position_ids=", "size="),
     *("True", "None", "'left'", "-1", "0", "1", "3", "8", "0.5", "-inf", "1e999", str(2**27)),
     *(str(2**63), "[]", "[[]]", "[1,2]", "[[1,0],[0,1]]", "[[1],2]", "causal()", ".at(", "\0", "é"),
-    *"()[],&|~=. ",
+    *(".select(", "slice(", "range(", "mf.", "np.array(", "dilation=", "**", "//"),
+    *"()[],&|~=. *+-",
 ]
 SEEDS = [
     "causal ( ) & ( window ( 3 , 1 ) | prefix ( [ 4 ] ) ) .at( 0 )",
     "~ padding ( [ 3 , 8 ] , side= 'left' , queries= True )",
+    "mf. neighborhood ( ( 2 , 4 ) , 2 ) .select( 8 , 8 , slice( 1 , 3 ) , [ 0 ] * 3 )",
     "per_head ( [ chunks ( 2 ) , tree ( [ -1 , 0 ] ) ] )",
     "documents ( lengths= [ [ 1 ] , [ 2 , 3 ] ] ) | padding_mask ( [ 1 , 0 ] , 0 )",
     "blocks ( [ [ 1 ] ] , 8 ) & from_additive ( [ [ 0 ] ] ) & from_dense ( [ [ 1 ] ] )",

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from maskfuse import _cuda, _native
-from maskfuse._arguments import indices, integer, per_sample, readable
+from maskfuse._arguments import indices, per_sample, readable
 from maskfuse._arrays import is_bool, is_plain_on_host, is_tensor
 from maskfuse._tracing import traceable
 from maskfuse.masks import exports, stored
 from maskfuse.masks.function import Function
+from maskfuse.masks.shape import shape_of
 from maskfuse.tools.show import figure, notebook, text
 
 Size = int | None
@@ -175,7 +176,7 @@ class Mask:
         self, q_len: Size = None, k_len: Size = None, *, sample: Size = None, head: Size = None
     ) -> None:
         """Prints the mask. One length serves for both, and with none the mask picks its own."""
-        print(text.drawn(self, q_len, k_len, sample, head))
+        print(text.drawn(self._native, q_len, k_len, sample, head))
 
     def plot(
         self,
@@ -194,10 +195,11 @@ class Mask:
         `tokens` label the queries, and the keys unless `key_tokens` do. `weights` is [Q, K] or
         [B, H, Q, K]. With any of these or an `ax` to draw on, it shows one sample and head.
         """
-        return figure.drawn(self, (q_len, k_len), (tokens, key_tokens), weights, sample, head, ax)
+        labels = tokens, key_tokens
+        return figure.drawn(self._native, (q_len, k_len), labels, weights, sample, head, ax)
 
     def _repr_html_(self) -> str | None:
-        return notebook.drawn(self)
+        return notebook.drawn(self._native)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         """The textbook array [B, Q, K] of a mask that knows its lengths; [B, H, Q, K] per head."""
@@ -221,20 +223,7 @@ class Mask:
     def _shape(
         self, call: str, q_len: int, k_len: int, batch: int | None, heads: int | None
     ) -> tuple[int, int, int, int]:
-        extents = self._native.extents
-        sizes = {
-            "batch": extents.batch if batch is None else batch,
-            "heads": extents.heads if heads is None else heads,
-            "q_len": q_len,
-            "k_len": k_len,
-        }
-        for name, size in sizes.items():
-            if integer(call, name, size) < 0:
-                raise ValueError(f"{call}: {name} is {size}; it must not be negative")
-            if name.endswith("_len") and size > _native.max_length:
-                raise ValueError(f"{call}: {name} is {size}; the limit is {_native.max_length}")
-        batch, heads, q_len, k_len = map(int, sizes.values())
-        return batch, heads, q_len, k_len
+        return shape_of(call, self._native, q_len, k_len, batch, heads)
 
 
 Mask._handle = _native.handle_descriptor(Mask)

@@ -100,6 +100,26 @@ def test_a_notebook_gets_the_visible_pairs_and_text_stays_text():
     assert np.array_equal(painted, np.tri(5, dtype=bool) & rule(0, 0, *np.ogrid[:5, :5]))
 
 
+def test_a_functions_name_reaches_every_drawing_as_text(capsys, pyplot):
+    def rule(b, h, p, j):
+        return j <= p
+
+    rule.__name__ = "\x1b[2J\n\u202e$\\bad{$</code>\ud800"
+    for mask in mf.from_function(rule), mf.from_function(rule, 3, 3):
+        mask.show(3)
+        heading, caption, *_ = capsys.readouterr().out.split("\n")
+        assert heading.isprintable()
+        assert caption.startswith("3 × 3")
+        assert ElementTree.fromstring(mask._repr_html_()).find("code").text == heading
+        for ax in None, pyplot.subplots()[1]:
+            mask.plot(3, ax=ax).savefig(svg := io.BytesIO(), format="svg")
+            ElementTree.fromstring(svg.getvalue())
+
+
+def test_a_function_that_was_read_already_is_drawn_at_any_size():
+    assert "<svg" in mf.from_function(lambda b, h, p, j: j <= p, 2100, 2100)._repr_html_()
+
+
 def test_huge_masks_are_not_drawn_unasked():
     assert mf.padding([2**27])._repr_html_() is None
     assert (mf.from_function(lambda b, h, p, j: p > j) & mf.padding([2**18]))._repr_html_() is None

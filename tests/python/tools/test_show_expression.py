@@ -26,12 +26,18 @@ from maskfuse.tools.show.expression import parse
         "  maskfuse.causal()  # A comment.\r\n  & mf.padding((4, 2**2 - 1))",
         "mf.documents(lengths=[1] * 2 + [5 // 2]) | mf.prefix(np.array([1_0, 0x2]))",
         "per_head(2 * [mf.prefix(range(1, 3))]) & from_additive([[0, -np.inf, 0, 0]])",
+        "mf.neighborhood((2, 2), (1, 2), causal=(True, False)) | mf.window(1, dilation=2)",
+        "causal().select(9, 9, queries=slice(2, 6), keys=[8, 0, 3, 3])",
+        "window(2).select(8, 8, range(0, 8, 2), np.arange(4))",
+        "documents(cu_seqlens=[0, 1, 4], cu_seqlens_q=[0, 2, 4]) & causal()",
     ],
 )
 def test_it_reads_as_python_does(text):
     expected = eval(f"({text}\n)", vars(mf) | {"inf": np.inf, "np": np, "mf": mf, "maskfuse": mf})
     assert repr(parse(text)) == repr(expected)
     assert np.array_equal(parse(text).dense(4, 4), expected.dense(4, 4))
+    if "<" not in repr(expected):  # What a drawing's heading says can be typed in again.
+        assert np.array_equal(parse(repr(expected)).dense(4, 4), expected.dense(4, 4))
 
 
 @pytest.mark.parametrize("text", ["causal", "mf.causal", "~~causal", "causal\n"])
@@ -53,6 +59,7 @@ def test_a_constructor_without_arguments_needs_no_brackets(text):
         ("__import__('os')", "expected a mask"),
         ("mf.set_num_threads(1)", "expected a mask"),
         ("from_function(print)", "expected a mask"),
+        ("causal().select(4, 4, slice(1.5))", "integers"),
         ("window(9**9**9)", "expected arithmetic on 64-bit"),
         ("window(1 // 0)", "expected arithmetic"),
         ("prefix(range(2) * 2)", "expected arithmetic"),

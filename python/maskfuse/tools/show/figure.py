@@ -2,18 +2,16 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from maskfuse import _native
 from maskfuse._arguments import host_array
 from maskfuse._extras import require
 from maskfuse._printable import printable
 from maskfuse.tools.show.picture import HIDDEN_COLOUR, VISIBLE_COLOUR, Panel, Picture, picture_of
-
-if TYPE_CHECKING:
-    from maskfuse.masks.mask import Mask
 
 Tokens = Sequence[Any] | None
 
@@ -24,7 +22,7 @@ _LITERAL = {"parse_math": False, "usetex": False}  # A token may hold $ or \.
 
 
 def drawn(
-    mask: "Mask",
+    mask: _native.Mask,
     lengths: tuple[int | None, int | None],
     tokens: tuple[Tokens, Tokens],
     weights: Any,

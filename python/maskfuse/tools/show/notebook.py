@@ -3,8 +3,8 @@
 import html
 import itertools
 import math
-from typing import TYPE_CHECKING
 
+from maskfuse import _native
 from maskfuse.tools.show.picture import (
     HIDDEN_COLOUR,
     VISIBLE_COLOUR,
@@ -14,16 +14,13 @@ from maskfuse.tools.show.picture import (
     picture_of,
 )
 
-if TYPE_CHECKING:
-    from maskfuse.masks.mask import Mask
-
 _CELLS = 64
 _PIXELS = 192
 _MOST_CALLED = 2**22  # A function is called on every pair, which is too slow to do unasked.
 
 
-def drawn(mask: "Mask") -> str | None:
-    if "from_function" in repr(mask) and math.prod(lengths_of(mask, None, None)) > _MOST_CALLED:
+def drawn(mask: _native.Mask) -> str | None:
+    if mask.extents.is_live and math.prod(lengths_of(mask, None, None)) > _MOST_CALLED:
         return None
     try:
         picture = picture_of("mask", mask, (None, None), None, None, _CELLS)

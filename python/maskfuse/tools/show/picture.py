@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from maskfuse import _native
 from maskfuse._arguments import integer
-
-if TYPE_CHECKING:
-    from maskfuse.masks.mask import Mask
+from maskfuse._printable import printable
+from maskfuse.masks.shape import shape_of
 
 MOST_PANELS = 8
 VISIBLE_COLOUR = "#2563a8"
@@ -61,18 +60,18 @@ class Picture:
 
 def picture_of(
     call: str,
-    mask: "Mask",
+    mask: _native.Mask,
     lengths: tuple[int | None, int | None],
     sample: int | None,
     head: int | None,
     cells: int,
 ) -> Picture:
     """The mask on grids of at most `cells` a side: one for each sample and head that differ."""
-    extents = mask._native.extents
+    extents = mask.extents
     q_len, k_len = lengths_of(mask, *lengths)
     batch, samples = _chosen(call, "sample", sample, extents.batch, extents.by_sample)
     heads, chosen_heads = _chosen(call, "head", head, extents.heads, extents.by_head)
-    shape = mask._shape(call, q_len, k_len, batch, heads)
+    shape = shape_of(call, mask, q_len, k_len, batch, heads)
     if 0 in shape:
         raise ValueError(f"{call}: the mask's shape is {list(shape)}, so there is nothing to draw")
     most_rows = _MOST_ROWS_UNASKED if lengths == (None, None) else _MOST_ROWS
@@ -81,12 +80,13 @@ def picture_of(
             f"{call}: the mask's shape is {list(shape)}; at most {_MOST_ROWS:,} rows in all are "
             f"drawn, and {_MOST_ROWS_UNASKED:,} unless the lengths are given"
         )
-    visible_share = mask._native.count(shape) / math.prod(shape)
+    mask = mask.frozen(shape)
+    visible_share = mask.count(shape) / math.prod(shape)
 
     cells = max(1, min(cells, math.isqrt(_MOST_CELLS // (batch * heads))))
     cell_queries, cell_keys = (1 << ((n - 1) // cells).bit_length() for n in (q_len, k_len))
     shares = np.empty((batch, heads, -(-q_len // cell_queries), -(-k_len // cell_keys)))
-    mask._native.density(shape, cell_queries, cell_keys, shares)
+    mask.density(shape, cell_queries, cell_keys, shares)
 
     panels = []
     for index in range(min(len(samples) * len(chosen_heads), MOST_PANELS)):
@@ -94,7 +94,7 @@ def picture_of(
         names = [f"sample {b}"] * extents.by_sample + [f"head {h}"] * extents.by_head
         panels.append(Panel(b, h, ", ".join(names), shares[b % batch, h % heads]))
     return Picture(
-        repr(mask),
+        printable(repr(mask)),
         q_len,
         k_len,
         cell_queries,
@@ -117,8 +117,8 @@ def _chosen(call: str, name: str, index: int | None, size: int, varies: bool) ->
     return (max(size, index + 1) if varies else size), range(index, index + 1)
 
 
-def lengths_of(mask: "Mask", q_len: int | None, k_len: int | None) -> tuple[int, int]:
-    extents = mask._native.extents
+def lengths_of(mask: _native.Mask, q_len: int | None, k_len: int | None) -> tuple[int, int]:
+    extents = mask.extents
     if k_len is None:
         k_len = extents.keys
     if q_len is None:

@@ -2,14 +2,11 @@
 
 import itertools
 import shutil
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from maskfuse import _native
 from maskfuse.tools.show.picture import Panel, Picture, picture_of
-
-if TYPE_CHECKING:
-    from maskfuse.masks.mask import Mask
 
 _MOST_CELLS = 64
 _MARGIN = 12  # Columns kept for the row numbers.
@@ -19,7 +16,7 @@ _SHADES = np.array(["· ", "░░", "▒▒", "▓▓", "██"])  # Only the 
 
 
 def drawn(
-    mask: "Mask", q_len: int | None, k_len: int | None, sample: int | None, head: int | None
+    mask: _native.Mask, q_len: int | None, k_len: int | None, sample: int | None, head: int | None
 ) -> str:
     columns = shutil.get_terminal_size().columns
     cells = min((columns - _MARGIN) // 2, _MOST_CELLS)
