@@ -6,5 +6,6 @@
 #include "maskfuse/kv_cache.h"
 #include "maskfuse/limits.h"
 #include "maskfuse/mask.h"
+#include "maskfuse/pack.h"
 #include "maskfuse/runtime.h"
 #include "maskfuse/view.h"

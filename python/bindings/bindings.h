@@ -5,6 +5,7 @@
 namespace maskfuse::python {
 
 void bind_masks(nanobind::module_& module);
+void bind_pack(nanobind::module_& module);
 void bind_attention(nanobind::module_& module);
 void bind_explain(nanobind::module_& module);
 void bind_kv_cache(nanobind::module_& module);

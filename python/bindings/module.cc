@@ -51,6 +51,7 @@ NB_MODULE(_native, module) {
   module.def("fma_peak", &maskfuse::cpu::fma_peak);
   module.def("read_bandwidth", &maskfuse::cpu::read_bandwidth);
   maskfuse::python::bind_masks(module);
+  maskfuse::python::bind_pack(module);
   maskfuse::python::bind_attention(module);
   maskfuse::python::bind_explain(module);
   maskfuse::python::bind_kv_cache(module);

@@ -54,6 +54,7 @@ constexpr auto kKinds = std::to_array<std::pair<std::string_view, Mask (*)(Reade
     {"named", read_named},
     {"neighborhood", [](Reader& in) { return neighborhood(in.list(read_axis)); }},
     {"not", [](Reader& in) { return ~in.mask(); }},
+    {"packed", read_packed},
     {"packed_queries", read_packed_queries},
     {"padding", read_padding},
     {"per_head", [](Reader& in) { return per_head(in.list(&Reader::mask)); }},

@@ -94,6 +94,7 @@ Mask read_dense(Reader& in);
 Mask read_documents(Reader& in);
 Mask read_frozen(Reader& in);
 Mask read_junction(Reader& in);
+Mask read_packed(Reader& in);
 Mask read_padding(Reader& in);
 Mask read_query_padding(Reader& in);
 Mask read_selection(Reader& in);

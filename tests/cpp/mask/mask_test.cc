@@ -74,5 +74,16 @@ TEST(Mask, NestsToTheLimitAndNoFurther) {
   EXPECT_THROW(~mask, Error);
 }
 
+TEST(Pack, KeepsASharedPrefixOnce) {
+  const std::array<int32_t, 8> tokens = {7, 8, 9, 0, 0, 7, 8, 5};
+  const std::array<uint8_t, 8> keep = {1, 1, 1, 0, 0, 1, 1, 1};
+  const Packing row = pack(view(keep.data(), {2, 4}), view(tokens.data(), {2, 4}));
+  EXPECT_EQ(row.places, (std::vector<int64_t>{0, 1, 2, -1, -1, 0, 1, 3}));
+  EXPECT_EQ(row.positions, (std::vector<int64_t>{0, 1, 2, 2}));
+  std::array<uint8_t, 16> dense{};
+  packed(causal(), view(row.places.data(), {2, 4})).dense(view(dense.data(), {1, 1, 4, 4}));
+  EXPECT_EQ(dense, (std::array<uint8_t, 16>{1, 0, 0, 0, 1, 1, 0, 0, 1, 1, 1, 0, 1, 1, 0, 1}));
+}
+
 }  // namespace
 }  // namespace maskfuse::testing

@@ -48,6 +48,7 @@ def kinds_of_format_2():
         mf.chunks(4).select(9, 9, slice(3, None), [8, 0, 1, 2, 5, 5]),
         mf.from_function(odd, 6, 6) | mf.from_function(odd)._frozen((1, 1, 6, 6)),
         mf.Mask(mf._native.Mask()),
+        mf.Mask(mf._native.packed(mf.causal()._native, np.array([[0, 1, 2, 3], [0, 1, 4, 5]]))),
     ]
 
 
@@ -99,7 +100,7 @@ def test_damaged_bytes_give_a_mask_or_an_error():
             assert restored.count(6, 6) == restored.dense(6, 6).sum()
         except ValueError:
             refused += 1
-    assert 500 < refused < 1450
+    assert 500 < refused < 100 * len(kinds_of_format_2()) - 50
 
 
 def test_a_dense_array_is_stored_as_bits():
