@@ -7,7 +7,6 @@
 #include "core/checks.h"
 #include "core/elements.h"
 #include "core/text.h"
-#include "maskfuse/limits.h"
 #include "maskfuse/runtime.h"
 
 namespace maskfuse {
@@ -44,15 +43,9 @@ BasicView<Void> steppable(BasicView<Void> array) {
   return array;
 }
 
-void check_head_size(std::string_view call, std::string_view name, int64_t size) {
-  if (size < 1 || size > kMaxHeadSize) {
-    fail(call, ": ", name, " has head size ", size, "; it must be from 1 to ", kMaxHeadSize);
-  }
-}
-
 void check_operands(std::string_view call, const ConstView& q, const ConstView& k,
                     const std::optional<ConstView>& v, const KeyLayout& layout) {
-  Argument(call, "q", q).has_rank(4, 4, "4-D, [B, H, Lq, D]").is_floating();
+  Argument(call, "q", q).has_rank(4, 4, "4-D, [B, H, Lq, D]").is_floating().has_head_size();
   Argument(call, "k", k).has_rank(4, 4, "4-D, [B, Hkv, Lk, D]").has_dtype(q.dtype).is_on(q.device);
   const auto differ = [&](std::string_view what, int axis) {
     if (q.shape[axis] == k.shape[axis]) return;
@@ -61,17 +54,15 @@ void check_operands(std::string_view call, const ConstView& q, const ConstView& 
   };
   if (!layout.pages && !layout.starts) differ("batch sizes", 0);
   differ("head sizes", 3);
-  check_head_size(call, "q", q.shape[3]);
   if (k.shape[1] != q.shape[1] &&
       (k.shape[1] == 0 || k.shape[1] > q.shape[1] || q.shape[1] % k.shape[1] != 0)) {
     fail(call, ": q has ", q.shape[1], " heads and k has ", k.shape[1],
          "; k's heads must divide q's. The layout is [B, H, L, D]");
   }
   if (!v) return;
-  Argument(call, "v", *v).has_rank(4, 4, "4-D, [B, Hkv, Lk, Dv]");
+  Argument(call, "v", *v).has_rank(4, 4, "4-D, [B, Hkv, Lk, Dv]").has_head_size();
   like(call, "v", *v, with_channels(k, v->shape[3]),
        "k's in batch size, heads and length, [B, Hkv, Lk, Dv]");
-  check_head_size(call, "v", v->shape[3]);
 }
 
 ConstView checked_bias(std::string_view call, const ConstView& bias, const Problem& problem) {

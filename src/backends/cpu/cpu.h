@@ -8,7 +8,6 @@ namespace maskfuse::cpu {
 inline bool takes(DType dtype) { return dtype != DType::kFloat64; }
 
 inline std::string why_not(const Problem& problem, Job /*job*/, std::span<const View> /*results*/) {
-  if (problem.store.kind != KeyStore::Kind::kStrided) return "it reads only strided keys";
   return takes(problem.q.dtype) ? "" : "it takes float32, float16 and bfloat16, and q is float64";
 }
 

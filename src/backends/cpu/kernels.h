@@ -11,7 +11,7 @@
 #include "backends/cpu/matrix.h"
 #include "backends/cpu/prefetcher.h"
 #include "backends/cpu/scratch.h"
-#include "backends/cpu/tiles.h"
+#include "backends/cpu/tiles/tiles.h"
 #include "score/dropout.h"
 
 namespace maskfuse::cpu {
@@ -32,9 +32,11 @@ enum class Guard : uint8_t { kNone, kMarksInA, kMarksInB };
 /// C = A · B, or C += A · B. A is read a word at a time, B and C in whole vectors.
 struct Product {
   ConstMatrix a;
+  const int64_t* a_list = nullptr;  ///< If set, the rows of `a` to use. Not if paired or guarded.
   bool a_transposed = false;
   ConstMatrix b;
   Matrix c;
+  const int64_t* c_list = nullptr;  ///< If set, the rows of `c` to use.
   int rows;
   int columns;
   int depth;  ///< In words.
@@ -52,13 +54,10 @@ enum class Layout : uint8_t {
 
 /// Which part of a block's scores is being worked on. Matrices of scores are indexed by the lane in
 /// the block and by the key in the tile.
-struct Patch {
+struct Patch : Tile {
   Layout layout;
-  Range keys;
   int first_lane;  ///< With `end_lane`, whole vectors in the key-major layout.
   int end_lane;
-  Word lanes;                    ///< As in Tile.
-  const Word* columns;           ///< As in TileList.
   const float* peaks = nullptr;  ///< Each lane's largest score, if it is known already.
 };
 
@@ -71,8 +70,9 @@ struct ScoreRule {
   float softcap;
   ConstMatrix bias;
   const float* alibi_slopes;
-  const int32_t* positions;
-  Matrix softcap_slope;  ///< Receives the derivative of the cap.
+  const int32_t* positions;      ///< Of the lanes.
+  const int32_t* key_positions;  ///< Of the patch's keys.
+  Matrix softcap_slope;          ///< Receives the derivative of the cap.
 };
 
 /// The running softmax of a block. Scores count in units, so that plain q·k needs no scaling pass.
@@ -83,10 +83,11 @@ struct Softmax {
   PerLane<float> rescale;  ///< What the last update did to the earlier weights.
 };
 
-/// What the backward pass knows of each lane.
+/// What the backward pass knows of each lane. A weight is exp((score − peak) · unit − offset).
 struct SoftmaxGradient {
   float unit;
-  PerLane<float> lse;
+  PerLane<float> peak;
+  PerLane<float> offset;
   PerLane<float> baseline;  ///< d_out · out − d_lse
 };
 
@@ -105,6 +106,9 @@ struct Kernels {
   Tiling tiling(Layout layout) const {
     return layout == Layout::kKeyMajor ? Tiling{width} : Tiling{kBlockLanes, kStreamedTileKeys};
   }
+  Range computed_lanes(Layout layout, const Block& block, const Tile& tile) const {
+    return layout == Layout::kKeyMajor ? lane_range(tile.lanes, width) : Range{0, block.lanes()};
+  }
 
   // Moving data. Rows are written in whole vectors, padded with zeros, except in a caller's array.
   void (*widen)(const ConstRows& from, Matrix to);
@@ -112,7 +116,8 @@ struct Kernels {
   void (*narrow)(ConstMatrix from, const float* factors, const Rows& to);
   /// Reads whole vectors of the columns.
   void (*transpose)(ConstMatrix from, int rows, int columns, Matrix to);
-  bool (*all_finite)(ConstMatrix matrix, int rows, int columns, bool paired);
+  /// For rows of words.
+  bool (*all_finite)(const ConstRows& words, bool paired);
   /// Each makes words of bfloat16: from two neighbours in a row, or from two rows. They may work in
   /// place.
   void (*pair_channels)(const ConstRows& from, Matrix to);
@@ -135,7 +140,9 @@ struct Kernels {
   void (*hide)(const Patch& patch, Matrix scores);
   /// Turns scores into weights relative to the new peak, marking hidden ones if asked.
   void (*update_softmax)(const Patch& patch, Softmax& softmax, bool mark, Matrix scores);
-  void (*drop)(const Patch& patch, const Dropout& dropout, const uint32_t* streams, Matrix weights);
+  /// `streams` has a number for each lane, and `slots` for each key of the patch.
+  void (*drop)(const Patch& patch, const Dropout& dropout, const uint32_t* streams,
+               const int32_t* slots, Matrix weights);
   /// Turns scores into probabilities P, and dP into `scale` · dS. Hidden pairs are marked in both.
   void (*differentiate_softmax)(const Patch& patch, const SoftmaxGradient& softmax, float scale,
                                 ConstMatrix softcap_slope, Matrix scores, Matrix d_weights);

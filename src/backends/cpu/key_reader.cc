@@ -1,22 +1,23 @@
 #include "backends/cpu/key_reader.h"
 
+#include "backends/cpu/tiles/partition.h"
+
 namespace maskfuse::cpu {
 namespace {
-
-constexpr int32_t kGroupKeys = 16;
 
 int32_t ring_capacity(const Problem& problem, const ConstView& array) {
   constexpr int64_t kLeastUses = 8;
   constexpr int64_t kMostBytes = int64_t{8} << 20;
   const int64_t channels = array.shape[3];
-  const int64_t widest = problem.plan->widest_row();
-  const bool is_ideal =
-      array.dtype == DType::kFloat32 && array.strides[3] == 1 && array.strides[2] == channels;
+  const bool is_ideal = array.dtype == DType::kFloat32 && array.strides[3] == 1 &&
+                        array.strides[2] == channels &&
+                        problem.store.kind != KeyStore::Kind::kPaged;
   // The blocks that read a key, were the rows of the mask spread evenly over the keys.
   const int64_t uses = problem.group() * problem.queries * problem.plan->mean_row() /
                        (std::max<int64_t>(problem.keys, 1) * kBlockLanes);
+  const int64_t reach = problem.plan->widest_row() * (is_reordered(problem) ? 2 : 1);
   const auto capacity = static_cast<int64_t>(std::bit_ceil<uint64_t>(
-      std::clamp<int64_t>(problem.keys, kGroupKeys, widest + 2 * kBlockLanes)));
+      std::clamp<int64_t>(problem.keys, kKeyGroup, reach + 2 * kBlockLanes)));
   const bool fits = capacity * padded(channels) * int64_t{sizeof(float)} <= kMostBytes;
   return !is_ideal && channels > 0 && uses >= kLeastUses && fits ? static_cast<int32_t>(capacity)
                                                                  : 0;
@@ -26,33 +27,80 @@ int32_t ring_capacity(const Problem& problem, const ConstView& array) {
 
 KeyReader::KeyReader(const Problem& problem, const ConstView& array, const Kernels& kernels,
                      bool takes_floats)
-    : array_(array),
+    : problem_(problem),
+      array_(array),
       kernels_(kernels),
       capacity_(takes_floats ? ring_capacity(problem, array) : 0),
       ring_(capacity_, array.shape[3]),
-      held_(capacity_ / kGroupKeys, -1) {}
+      groups_(capacity_ / kKeyGroup) {}
 
-bool KeyReader::holds(const Block& block, Range keys) const {
-  for (int32_t first = keys.begin & -kGroupKeys; first < keys.end; first += kGroupKeys) {
-    if (held_[slot(first) / kGroupKeys] != label(block, first)) return false;
+ConstRows KeyReader::in_place(const Block& block, const Indices& keys, List& list) const {
+  const KeyStore& store = problem_.store;
+  const KeyPlace first = store.place(block.sample, keys.first);
+  const bool is_in_one_slab = store.kind != KeyStore::Kind::kPaged ||
+                              (keys.list == nullptr && first.row + keys.count <= store.slab_rows);
+  if (is_in_one_slab) {
+    ConstRows rows = rows_of(array_, first.slab, block.kv_head, first.row, keys.count);
+    rows.list = keys.list;
+    return rows;
   }
-  return !wraps(keys);
+  int64_t page_end = 0;
+  int64_t origin = 0;  // Where key 0 would be, if the page reached back to it.
+  for (int i = 0; i < keys.count; ++i) {
+    const int64_t key = keys[i];
+    if (key >= page_end) {
+      const KeyPlace place = store.place(block.sample, key);
+      page_end = key - place.row + store.slab_rows;
+      origin = place.slab * array_.strides[0] + (place.row - key) * array_.strides[2];
+    }
+    list[i] = origin + key * array_.strides[2];
+  }
+  ConstRows rows = rows_of(array_, 0, block.kv_head, 0, keys.count);
+  rows.stride = 1;
+  rows.list = list.data();
+  return rows;
 }
 
-ConstRows KeyReader::in_ring(Range keys) const {
-  return rows_of(ring_.from(slot(keys.begin)), keys.size(), static_cast<int>(array_.shape[3]));
+ConstRows KeyReader::in_ring(const Indices& keys, List& list) const {
+  const auto channels = static_cast<int>(array_.shape[3]);
+  if (keys.list == nullptr && slot(keys.first) + keys.count <= capacity_)
+    return rows_of(ring_.from(slot(keys.first)), keys.count, channels);
+  for (int i = 0; i < keys.count; ++i) list[i] = slot(keys[i]);
+  ConstRows rows = rows_of(ring_, keys.count, channels);
+  rows.list = list.data();
+  return rows;
 }
 
-ConstRows KeyReader::read_copy(const Block& block, Range keys) {
-  if (wraps(keys)) return in_place(block, keys);
-  for (int32_t first = keys.begin & -kGroupKeys; first < keys.end; first += kGroupKeys) {
-    int64_t& held = held_[slot(first) / kGroupKeys];
-    if (held == label(block, first)) continue;
-    held = label(block, first);
-    const auto end = static_cast<int32_t>(std::min<int64_t>(first + kGroupKeys, array_.shape[2]));
-    kernels_.widen(in_place(block, {first, end}), ring_.from(slot(first)));
-  }
-  return in_ring(keys);
+bool KeyReader::holds(const Block& block, int32_t key) const {
+  const Group& group = groups_[slot(key) / kKeyGroup];
+  return group.label == label(block, key) && has_lane(group.keys, key % kKeyGroup);
+}
+
+ConstRows KeyReader::source(const Block& block, const Indices& keys) {
+  const bool is_held =
+      fits_ring(keys) && holds(block, keys[0]) && holds(block, keys[keys.count - 1]);
+  return is_held ? in_ring(keys, source_list_) : in_place(block, keys, source_list_);
+}
+
+/// The keys lie in one group.
+void KeyReader::fill(const Block& block, Range keys) {
+  Group& group = groups_[slot(keys.begin) / kKeyGroup];
+  if (group.label != label(block, keys.begin)) group = {label(block, keys.begin)};
+  const Word wanted = ((Word{1} << keys.size()) - 1) << keys.begin % kKeyGroup;
+  if ((group.keys & wanted) == wanted) return;
+  group.keys |= wanted;
+  kernels_.widen(in_place(block, {keys.begin, keys.size()}, read_list_),
+                 ring_.from(slot(keys.begin)));
+}
+
+ConstRows KeyReader::read_copy(const Block& block, const Indices& keys) {
+  keys.for_each_run([&](int, Range run) {
+    for (int32_t end = 0; run.begin < run.end; run.begin = end) {
+      end = std::min(round_up(run.begin + 1, kKeyGroup), run.end);
+      fill(block, {run.begin, end});
+    }
+  });
+  return in_ring(keys, read_list_);
 }
 
 }  // namespace maskfuse::cpu

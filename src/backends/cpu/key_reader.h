@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "backends/cpu/block.h"
 #include "backends/cpu/kernels.h"
+#include "plan/problem.h"
 
 namespace maskfuse::cpu {
 
-/// One thread's access to the rows of K or of V.
+/// One thread's access to the rows of K or of V, wherever the key store has them.
 ///
 /// Rows that lie far apart, as in [B, L, H, D], evict each other from the caches, and 16-bit rows
 /// must be widened at each use. So where many blocks read the same rows, they read a copy, which is
@@ -19,36 +19,46 @@ class KeyReader {
             bool takes_floats);
 
   /// Valid until other keys are read.
-  ConstRows read(const Block& block, Range keys) {
-    return held_.empty() ? in_place(block, keys) : read_copy(block, keys);
+  ConstRows read(const Block& block, const Indices& keys) {
+    return fits_ring(keys) ? read_copy(block, keys) : in_place(block, keys, read_list_);
   }
 
-  /// What `read` would have to fetch.
-  ConstRows source(const Block& block, Range keys) const {
-    return !held_.empty() && holds(block, keys) ? in_ring(keys) : in_place(block, keys);
-  }
+  /// What `read` would have to fetch, for a prefetch.
+  ConstRows source(const Block& block, const Indices& keys);
 
  private:
-  /// Names a group of keys by its first, counted through all samples and heads.
-  int64_t label(const Block& block, int32_t first_key) const {
-    return (block.sample * array_.shape[1] + block.kv_head) * array_.shape[2] + first_key;
-  }
+  using List = std::array<int64_t, kStreamedTileKeys>;
 
-  ConstRows in_place(const Block& block, Range keys) const {
-    return rows_of(array_, block.sample, block.kv_head, keys.begin, keys.size());
+  /// What the ring holds of kKeyGroup keys.
+  struct Group {
+    int64_t label = -1;
+    Word keys = 0;
+  };
+
+  /// Names the group of a key, among those of all samples and heads.
+  int64_t label(const Block& block, int32_t key) const {
+    return (block.sample * problem_.kv_heads + block.kv_head) * problem_.keys + (key & -kKeyGroup);
   }
 
   int32_t slot(int32_t key) const { return key & (capacity_ - 1); }
-  bool wraps(Range keys) const { return slot(keys.begin) + keys.size() > capacity_; }
-  bool holds(const Block& block, Range keys) const;
-  ConstRows in_ring(Range keys) const;
-  ConstRows read_copy(const Block& block, Range keys);
+  bool fits_ring(const Indices& keys) const {
+    return capacity_ > 0 && keys.extent().end - (keys[0] & -kKeyGroup) <= capacity_;
+  }
 
+  ConstRows in_place(const Block& block, const Indices& keys, List& list) const;
+  ConstRows in_ring(const Indices& keys, List& list) const;
+  bool holds(const Block& block, int32_t key) const;
+  void fill(const Block& block, Range keys);
+  ConstRows read_copy(const Block& block, const Indices& keys);
+
+  const Problem& problem_;
   const ConstView& array_;
   const Kernels& kernels_;
   int32_t capacity_;  // In keys: a power of two, or 0 if rows are read in place.
   Scratch ring_;
-  std::vector<int64_t> held_;  // The label of each group of keys in the ring.
+  std::vector<Group> groups_;
+  List read_list_;
+  List source_list_;
 };
 
 }  // namespace maskfuse::cpu

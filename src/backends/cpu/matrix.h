@@ -1,6 +1,7 @@
 // The two-dimensional arrays that the kernels work on.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -15,6 +16,15 @@ inline constexpr int kCacheLine = 64;
 inline constexpr int kWidestVector = 16;
 
 constexpr int padded(int64_t floats) { return round_up(static_cast<int>(floats), kWidestVector); }
+
+/// Keys, lanes or tiles begin … end − 1.
+struct Range {
+  int32_t begin;
+  int32_t end;
+
+  int size() const { return end - begin; }
+  bool operator==(const Range&) const = default;
+};
 
 /// Contiguous rows of 32-bit words. A word is a float, or a pair of bfloat16.
 template <class Float>
@@ -36,7 +46,7 @@ struct BasicMatrix {
 using Matrix = BasicMatrix<float>;
 using ConstMatrix = BasicMatrix<const float>;
 
-/// Consecutive rows of one head of a caller's array, in any dtype and strides.
+/// Rows of a caller's array, in any dtype and strides.
 template <class Void>
 struct BasicRows {
   Void* data;
@@ -45,22 +55,50 @@ struct BasicRows {
   int channels;
   int64_t stride;  ///< In elements, as is the next.
   int64_t channel_stride;
+  const int64_t* list = nullptr;  ///< If set, row r lies list[r] strides from `data`, and not r.
+
+  /// In elements.
+  int64_t offset(int row) const { return (list == nullptr ? row : list[row]) * stride; }
 
   /// Whether vectors of `width` channels can be loaded in place without passing a row's end.
   bool has_whole_vectors(int width) const {
     return channel_stride == 1 && (channels & (width - 1)) == 0;
   }
 
+  /// Those of the rows in `range` that there are.
+  BasicRows slice(Range range) const {
+    BasicRows part = *this;
+    part.count = std::min(count, range.end) - range.begin;
+    if (list == nullptr) return part.moved(range.begin * stride);
+    part.list += range.begin;
+    return part;
+  }
+
+  BasicRows columns(int64_t first, int size) const {
+    BasicRows part = moved(first * channel_stride);
+    part.channels = size;
+    return part;
+  }
+
   operator BasicRows<const void>() const  // NOLINT(google-explicit-constructor)
     requires(!std::is_const_v<Void>)
   {
-    return {data, dtype, count, channels, stride, channel_stride};
+    return {data, dtype, count, channels, stride, channel_stride, list};
+  }
+
+ private:
+  BasicRows moved(int64_t elements) const {
+    using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
+    BasicRows result = *this;
+    result.data = static_cast<Byte*>(data) + elements * size_of(dtype);
+    return result;
   }
 };
 
 using Rows = BasicRows<void>;
 using ConstRows = BasicRows<const void>;
 
+/// Consecutive rows of one head.
 template <class Void>
 BasicRows<Void> rows_of(const BasicView<Void>& array, int64_t sample, int64_t head, int64_t first,
                         int64_t count) {
@@ -69,23 +107,16 @@ BasicRows<Void> rows_of(const BasicView<Void>& array, int64_t sample, int64_t he
           static_cast<int>(count),
           static_cast<int>(array.shape[3]),
           array.strides[2],
-          array.shape[3] == 1 ? 1 : array.strides[3]};
-}
-
-/// As `rows_of`, for `channels` columns of an array with an axis of keys.
-template <class Void>
-BasicRows<Void> window_of(const BasicView<Void>& array, int64_t sample, int64_t head, int64_t first,
-                          int64_t count, int64_t first_key, int keys) {
-  return {array.at(sample, head, first, first_key),
-          array.dtype,
-          static_cast<int>(count),
-          keys,
-          array.strides[2],
-          array.strides[3]};
+          array.shape[3] == 1 && array.strides[3] != 0 ? 1 : array.strides[3]};
 }
 
 inline ConstRows rows_of(ConstMatrix matrix, int count, int channels) {
   return {matrix.data, DType::kFloat32, count, channels, matrix.stride, 1};
+}
+
+/// For rows of contiguous words. Their list, if they have one, counts rows of this matrix.
+inline ConstMatrix matrix_of(const ConstRows& rows) {
+  return {static_cast<const float*>(rows.data), rows.stride};
 }
 
 }  // namespace maskfuse::cpu

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "backends/cpu/block.h"
 #include "backends/cpu/sweep.h"
+#include "backends/cpu/tiles/block.h"
 
 namespace maskfuse::cpu {
 
@@ -11,7 +11,8 @@ namespace maskfuse::cpu {
 /// so memory is read while the multipliers are busy and not in between.
 class Prefetcher {
  public:
-  /// Puts `rows` ahead of what is waiting, and forgets the oldest rows if there are too many.
+  /// Puts `rows` ahead of what is waiting, and forgets the oldest rows if there are too many. Their
+  /// list must last until `clear`.
   void push(const ConstRows& rows) {
     if (rows.channel_stride != 1 || rows.count <= 0) return;
     top_ = (top_ + 1) % kCapacity;
@@ -22,7 +23,7 @@ class Prefetcher {
   /// A block's rows of an array with a row for each query, or those of its first few heads.
   void push(const ConstView& array, const Block& block) {
     for (int h = std::min(block.heads, kMostHeads); h-- > 0;)
-      push(rows_of(array, block.sample, block.first_head + h, block.first_query, block.queries));
+      push(block.rows(array, block.first_head + h));
   }
 
   void clear() { size_ = 0; }

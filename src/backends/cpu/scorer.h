@@ -1,12 +1,17 @@
 #pragma once
 
 #include "backends/cpu/key_reader.h"
-#include "backends/cpu/operands.h"
+#include "backends/cpu/pair_options.h"
 
 namespace maskfuse::cpu {
 
-/// Computes the scores of a block of queries, a tile at a time. Every pass uses it, so they all see
-/// the same bits. One for each thread.
+/// The layout that suits a forward pass. With few lanes, too much of each vector would idle in the
+/// key-major one.
+Layout forward_layout(const Problem& problem, const Kernels& kernels);
+
+/// Computes the scores of a block of queries, a tile at a time. Every pass uses it, and whatever
+/// its layout it sums q·k in the order that forward does, so all see the same bits. One for each
+/// thread.
 class Scorer {
  public:
   Scorer(const Problem& problem, const Kernels& kernels, Layout layout);
@@ -18,38 +23,33 @@ class Scorer {
   int most_keys() const { return kernels_.tiling(layout_).most_keys; }
 
   /// A score of 1 from `score` stands for this much.
-  float unit() const { return adjusts_ ? 1.0F : static_cast<float>(problem_.scoring.scale); }
+  float unit() const { return options_.unit(); }
 
-  /// Reads the queries of a block, which must have tiles.
+  /// Moves on to a block, and forgets what was queued for prefetching.
   void start(const Visit& visit);
+  const TileList& tiles() const { return *tiles_; }
 
   /// Queues a tile's keys and values.
-  void prefetch(const Block& block, const Tile& tile) {
-    prefetcher_.push(values_.source(block, tile));
-    prefetcher_.push(keys_.source(block, tile));
-  }
+  void prefetch(const Tile& tile) { prefetch(block_, tile); }
 
   /// Queues what a visit reads first: its first tile, and its rows of some arrays.
   void prefetch(const Visit& visit, std::initializer_list<const ConstView*> by_query);
 
-  /// Fills `scores()` for a tile of that block, with −inf for hidden pairs. Lanes that see nothing
+  /// Fills `scores()` for a tile of the block, with −inf for hidden pairs. Lanes that see nothing
   /// in the whole block may hold anything, unless `hide_idle_lanes` is set.
   Patch score(const Tile& tile, bool hide_idle_lanes = false, Matrix softcap_slope = {});
   Matrix scores() const { return scores_; }
 
   /// Whether the tile may hide a pair from a lane that sees something.
   bool may_hide(const Tile& tile) const {
-    return tile.first_column >= 0 || tile.lanes != tiles_->lanes() || problem_.scoring.has_bias();
+    return problem_.scoring.has_bias() || masks(tile, tiles_->lanes());
   }
 
   /// Applies dropout, if there is any.
-  void drop(const Patch& patch, Matrix weights) const {
-    if (problem_.scoring.dropout.active())
-      kernels_.drop(patch, problem_.scoring.dropout, streams_.data(), weights);
-  }
+  void drop(const Patch& patch, Matrix weights) { options_.drop(patch, weights); }
 
-  ConstRows keys(Range range) { return keys_.read(block_, range); }
-  ConstRows values(Range range) { return values_.read(block_, range); }
+  ConstRows keys(const Tile& tile) { return keys_.read(block_, tile.keys); }
+  ConstRows values(const Tile& tile) { return values_.read(block_, tile.keys); }
 
   /// The rows, copied to `scratch` if the streaming kernels cannot read them in place.
   ConstRows streamable(const ConstRows& rows, Matrix scratch) const;
@@ -60,8 +60,7 @@ class Scorer {
 
   /// A tile's rows of K or V, to be summed over keys.
   struct KeyOperand {
-    ConstMatrix words;
-    int channels;
+    ConstRows words;
     bool needs_guard;  ///< It holds NaN or infinity, which the tile may hide from some lanes.
   };
   /// Unless it is `checked`, it is taken to be finite.
@@ -74,28 +73,34 @@ class Scorer {
                      bool add, const float* rescale = nullptr);
 
  private:
-  ConstMatrix read_bias(const Patch& patch);
+  void prefetch(const Block& block, const Tile& tile);
+  void read_queries();
+  void stream(const Tile& tile);
+
+  /// Whether the tile computes a pair that the mask hides from one of these lanes.
+  bool masks(const Tile& tile, Word lanes) const {
+    return tile.columns != nullptr ||
+           tile.lanes != (lanes & lanes_in(kernels_.computed_lanes(layout_, block_, tile)));
+  }
 
   const Problem& problem_;
   const Kernels& kernels_;
   Layout layout_;
+  bool streams_;  // Whether q·k is summed as the lane-major layout sums it.
   Operands operands_;
   KeyReader keys_;
   KeyReader values_;
-  bool adjusts_;
+  PairOptions options_;
   Prefetcher prefetcher_;
 
   Block block_ = {};
   const TileList* tiles_ = nullptr;
-  ConstMatrix queries_;  // In the key-major layout, a row for each channel.
+  ConstMatrix queries_;  // A row for each channel, or for each lane if it streams. Null until read.
   Scratch query_memory_;
   Scratch staging_;
   Scratch scores_;
-  Scratch bias_;
+  Scratch streamed_;
   PerLane<float> peaks_;
-  PerLane<float> alibi_slopes_ = {};
-  PerLane<int32_t> positions_ = {};
-  PerLane<uint32_t> streams_ = {};
 };
 
 }  // namespace maskfuse::cpu

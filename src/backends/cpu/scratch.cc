@@ -4,7 +4,7 @@
 #include <new>
 #include <utility>
 
-#include "backends/cpu/block.h"
+#include "backends/cpu/tiles/block.h"
 
 namespace maskfuse::cpu {
 namespace {

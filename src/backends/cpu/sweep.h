@@ -7,20 +7,26 @@
 namespace maskfuse::cpu {
 
 /// Prefetches the cache lines of some rows, one at each step and in address order, which is what
-/// memory serves fastest. It carries on past the last row, as a prefetch may.
+/// memory serves fastest. It carries on past the last of evenly spaced rows, as a prefetch may, and
+/// stays on the last of a list.
 class Sweep {
  public:
   Sweep() = default;
 
   /// The rows must have contiguous channels.
-  explicit Sweep(const ConstRows& rows, int64_t first_row = 0)
-      : stride_(rows.stride * size_of(rows.dtype)),
-        next_(reinterpret_cast<uintptr_t>(rows.data) + first_row * stride_) {
+  explicit Sweep(const ConstRows& rows, int first_row = 0)
+      : stride_(rows.stride * size_of(rows.dtype)) {
+    if (rows.list != nullptr) {
+      first_row = std::min(first_row, rows.count - 1);
+      row_ = rows.list + first_row;
+      last_row_ = rows.list + rows.count - 1;
+    }
+    next_ = reinterpret_cast<uintptr_t>(rows.data) + rows.offset(first_row) * size_of(rows.dtype);
     const int64_t row_bytes = rows.channels * size_of(rows.dtype);
     const auto lines_of = [&](int64_t bytes) {
       return ceil_div<int64_t>(bytes + static_cast<int64_t>(next_ % kCacheLine), kCacheLine);
     };
-    const bool has_gaps = stride_ != row_bytes;
+    const bool has_gaps = stride_ != row_bytes || rows.list != nullptr;
     lines = has_gaps ? rows.count * lines_of(row_bytes) : lines_of(rows.count * row_bytes);
     row_size_ = lines_of(row_bytes) * kCacheLine;
     row_end_ = has_gaps ? next_ + row_size_ : 0;
@@ -40,7 +46,7 @@ class Sweep {
     __builtin_prefetch(reinterpret_cast<const void*>(next_));
     next_ += kCacheLine;
     if (next_ == row_end_) [[unlikely]] {
-      row_end_ += stride_;
+      row_end_ += stride_ * rows_to_next();
       next_ = row_end_ - row_size_;
     }
   }
@@ -48,10 +54,18 @@ class Sweep {
   int64_t lines;  ///< The steps that cover the rows.
 
  private:
+  int64_t rows_to_next() {
+    if (row_ == last_row_) return row_ == nullptr ? 1 : 0;
+    ++row_;
+    return row_[0] - row_[-1];
+  }
+
   int64_t stride_;  // In bytes.
   uintptr_t next_;
   int64_t row_size_;
   uintptr_t row_end_;
+  const int64_t* row_ = nullptr;  // In the list, if there is one.
+  const int64_t* last_row_ = nullptr;
 };
 
 }  // namespace maskfuse::cpu

@@ -13,35 +13,44 @@
 HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
 
-/// Vector access to a caller's rows of T. Unless kWhole, elements may be strided, and the last
-/// vector of a row is padded with zeros.
+/// Vector access to a caller's row of T. Unless kWhole, elements may be strided, and the last
+/// vector is padded with zeros.
+template <class Element, bool kWhole>
+struct TypedRow {
+  using T = std::remove_const_t<Element>;
+
+  Element* data;
+  int channels;
+  int64_t stride;
+
+  HWY_INLINE bool is_whole(int channel) const {
+    return kWhole || (stride == 1 && channel + kWidth <= channels);
+  }
+
+  HWY_INLINE Vector read(int channel) const {
+    if (is_whole(channel)) return load(data + channel);
+    std::array<T, kWidth> gathered = {};
+    for (int i = 0; i < std::min(channels - channel, kWidth); ++i)
+      gathered[i] = data[(channel + i) * stride];
+    return load(gathered.data());
+  }
+
+  HWY_INLINE void write(Vector vector, int channel) const {
+    if (is_whole(channel)) return store(vector, data + channel);
+    std::array<T, kWidth> converted;
+    store(vector, converted.data());
+    for (int i = 0; i < std::min(channels - channel, kWidth); ++i)
+      data[(channel + i) * stride] = converted[i];
+  }
+};
+
 template <class T, bool kWhole, class Void>
 struct TypedRows : BasicRows<Void> {
   using Element = std::conditional_t<std::is_const_v<Void>, const T, T>;
 
-  HWY_INLINE Element* at(int row, int channel) const {
-    return static_cast<Element*>(this->data) + row * this->stride +
-           channel * (kWhole ? 1 : this->channel_stride);
-  }
-
-  HWY_INLINE bool is_whole(int channel) const {
-    return kWhole || (this->channel_stride == 1 && channel + kWidth <= this->channels);
-  }
-
-  HWY_INLINE Vector read(int row, int channel) const {
-    if (is_whole(channel)) return load(at(row, channel));
-    std::array<T, kWidth> gathered = {};
-    for (int i = 0; i < std::min(this->channels - channel, kWidth); ++i)
-      gathered[i] = *at(row, channel + i);
-    return load(gathered.data());
-  }
-
-  HWY_INLINE void write(Vector vector, int row, int channel) const {
-    if (is_whole(channel)) return store(vector, at(row, channel));
-    std::array<T, kWidth> converted;
-    store(vector, converted.data());
-    for (int i = 0; i < std::min(this->channels - channel, kWidth); ++i)
-      *at(row, channel + i) = converted[i];
+  HWY_INLINE TypedRow<Element, kWhole> operator[](int row) const {
+    return {static_cast<Element*>(this->data) + this->offset(row), this->channels,
+            this->channel_stride};
   }
 };
 
@@ -58,7 +67,7 @@ HWY_INLINE void with_typed(const BasicRows<Void>& rows, const Body& body) {
 inline void widen_doubles(const ConstRows& from, Matrix to) {
   constexpr double kLargest = std::numeric_limits<float>::max();
   for (int r = 0; r < from.count; ++r) {
-    const double* row = static_cast<const double*>(from.data) + r * from.stride;
+    const double* row = static_cast<const double*>(from.data) + from.offset(r);
     for (int c = 0; c < round_up(from.channels, kWidth); ++c) {
       const double value = c < from.channels ? row[c * from.channel_stride] : 0.0;
       to[r][c] =
@@ -71,7 +80,8 @@ HWY_FLATTEN inline void widen(const ConstRows& from, const Matrix to) {
   if (from.dtype == DType::kFloat64) return widen_doubles(from, to);
   with_typed(from, [to](const auto rows) HWY_ATTR {
     for (int r = 0; r < rows.count; ++r) {
-      for (int c = 0; c < rows.channels; c += kWidth) store(rows.read(r, c), to[r] + c);
+      const auto row = rows[r];
+      for (int c = 0; c < rows.channels; c += kWidth) store(row.read(c), to[r] + c);
     }
   });
 }
@@ -80,14 +90,15 @@ HWY_FLATTEN inline void narrow(const ConstMatrix from, const float* factors, con
   with_typed(to, [from, factors](const auto rows) HWY_ATTR {
     const Vector zero = hn::Zero(kF32);
     for (int r = 0; r < rows.count; ++r) {
+      const auto row = rows[r];
       const float factor = factors == nullptr ? 1.0F : factors[r];
       if (from.data == nullptr || is_mark(factor)) {
-        for (int c = 0; c < rows.channels; c += kWidth) rows.write(zero, r, c);
+        for (int c = 0; c < rows.channels; c += kWidth) row.write(zero, c);
         continue;
       }
       // Adding 0 turns −0 into +0, whose sign a hidden value might otherwise have decided.
       for (int c = 0; c < rows.channels; c += kWidth)
-        rows.write(hn::MulAdd(load(from[r] + c), splat(factor), zero), r, c);
+        row.write(hn::MulAdd(load(from[r] + c), splat(factor), zero), c);
     }
   });
 }
@@ -116,14 +127,17 @@ inline void transpose(const ConstMatrix from, int rows, int columns, const Matri
 }
 
 /// Adding one to an exponent of all ones, which NaN and infinity have, carries into the sign.
-HWY_FLATTEN inline bool all_finite(const ConstMatrix matrix, int rows, int columns, bool paired) {
+HWY_FLATTEN inline bool all_finite(const ConstRows& words, bool paired) {
   const uint32_t halves = paired ? 0x10001 : 0x10000;
   auto carries = hn::Zero(kU32);
-  with_typed(rows_of(matrix, rows, columns), [&](const auto words) HWY_ATTR {
-    for (int r = 0; r < rows; ++r) {
-      for (int c = 0; c < columns; c += kWidth) {
+  ConstRows floats = words;
+  floats.dtype = DType::kFloat32;  // A constant, so that only its loops are compiled.
+  with_typed(floats, [&](const auto rows) HWY_ATTR {
+    for (int r = 0; r < rows.count; ++r) {
+      const auto row = rows[r];
+      for (int c = 0; c < rows.channels; c += kWidth) {
         const auto exponents =
-            hn::And(hn::BitCast(kU32, words.read(r, c)), hn::Set(kU32, 0x7F80 * halves));
+            hn::And(hn::BitCast(kU32, row.read(c)), hn::Set(kU32, 0x7F80 * halves));
         carries = hn::Or(carries, hn::Add(exponents, hn::Set(kU32, 0x80 * halves)));
       }
     }

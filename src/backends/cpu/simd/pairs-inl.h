@@ -43,8 +43,8 @@ HWY_FLATTEN inline void pair_channels(const ConstRows& from, const Matrix to) {
     for (int r = 0; r < rows.count; ++r) {
       for (int c = 0; c < rows.channels; c += 2 * kWidth) {
         const Vector second =
-            c + kWidth < rows.channels ? rows.read(r, c + kWidth) : hn::Zero(kF32);
-        _mm512_storeu_si512(to[r] + c / 2, round_both(rows.read(r, c), second));
+            c + kWidth < rows.channels ? rows[r].read(c + kWidth) : hn::Zero(kF32);
+        _mm512_storeu_si512(to[r] + c / 2, round_both(rows[r].read(c), second));
       }
     }
   });
@@ -54,8 +54,8 @@ HWY_FLATTEN inline void pair_rows(const ConstRows& from, const Matrix to) {
   with_typed(from, [to]<class Typed>(const Typed rows) HWY_ATTR {
     for (int r = 0; r < rows.count; r += 2) {
       for (int c = 0; c < rows.channels; c += kWidth) {
-        const Vector high = r + 1 < rows.count ? rows.read(r + 1, c) : hn::Zero(kF32);
-        store(zip_pairs<typename Typed::Element>(rows.read(r, c), high), to[r / 2] + c);
+        const Vector high = r + 1 < rows.count ? rows[r + 1].read(c) : hn::Zero(kF32);
+        store(zip_pairs<typename Typed::Element>(rows[r].read(c), high), to[r / 2] + c);
       }
     }
   });

@@ -26,7 +26,7 @@ constexpr int kPanelVectors = kHas32Registers ? 4 : 3;
 
 constexpr int tile_rows(int vectors) {
   if (kHas32Registers) return vectors == 4 ? 4 : 8;
-  return vectors == 1 ? 8 : 4;
+  return vectors == 1 ? 8 : 12 / vectors;
 }
 
 /// `operand`, with zeros wherever `weights` has the mark of a hidden pair.
@@ -51,8 +51,8 @@ HWY_INLINE RegisterTile<kRows, kVectors> zero_tile() {
 }
 
 /// Adds `from` to the tile, each column times its factor if there are any.
-template <int kRows, int kVectors>
-HWY_INLINE void add_tile(const ConstMatrix from, const float* factors,
+template <int kRows, int kVectors, class RowAddresses>
+HWY_INLINE void add_tile(const RowAddresses from, const float* factors,
                          RegisterTile<kRows, kVectors>& tile) {
   unrolled<kVectors>([&](int v) HWY_ATTR {
     const Vector factor = factors == nullptr ? splat(1) : load(factors + v * kWidth);
@@ -62,27 +62,40 @@ HWY_INLINE void add_tile(const ConstMatrix from, const float* factors,
   });
 }
 
-template <int kRows, int kVectors>
-HWY_INLINE void store_tile(const RegisterTile<kRows, kVectors>& tile, const Matrix to) {
+template <int kRows, int kVectors, class RowAddresses>
+HWY_INLINE void store_tile(const RegisterTile<kRows, kVectors>& tile, const RowAddresses to) {
   unrolled<kRows * kVectors>([&](int i) HWY_ATTR {
     store(tile[i / kVectors][i % kVectors], to[i / kVectors] + i % kVectors * kWidth);
   });
 }
 
+/// What a product's `a_list` picks, if it has one: the rows of A, or else its columns.
+enum class Listed : uint8_t { kNone, kRows, kSteps };
+
 /// Sums start from zero and join C at the end, so a long row is summed in blocks, with less error.
-template <class Arithmetic, Guard kGuard, int kRows, int kVectors>
+template <class Arithmetic, Guard kGuard, Listed kListed, int kRows, int kVectors>
 HWY_INLINE void multiply_tile(const Product& product, int row, int column, Prefetcher& prefetcher) {
-  const int64_t a_row = product.a_transposed ? 1 : product.a.stride;
-  const int64_t a_step = product.a_transposed ? product.a.stride : 1;
-  const float* a = product.a.data + row * a_row;
+  const bool transposed =
+      kListed == Listed::kNone ? product.a_transposed : kListed == Listed::kSteps;
+  const int64_t a_row = transposed ? 1 : product.a.stride;
+  const int64_t a_step = transposed ? product.a.stride : 1;
+  const int64_t* list = product.a_list;
+  std::array<int64_t, kRows> a_rows;
+  unrolled<kRows>([&](int r) {
+    a_rows[r] = (kListed == Listed::kRows ? list[row + r] - list[row] : r) * a_row;
+  });
+  const float* const a_start =
+      product.a.data + (kListed == Listed::kRows ? list[row] : row) * a_row;
+  const float* a = a_start;
   const float* b = product.b.data + column;
   auto sums = zero_tile<kRows, kVectors>();
 
   const auto step = [&]() HWY_ATTR {
+    if constexpr (kListed == Listed::kSteps) a = a_start + *list++ * a_step;
     std::array<Vector, kVectors> b_row;
     unrolled<kVectors>([&](int v) HWY_ATTR { b_row[v] = load(b + v * kWidth); });
     unrolled<kRows>([&](int r) HWY_ATTR {
-      const Vector word = splat(a[r * a_row]);
+      const Vector word = splat(a[a_rows[r]]);
       unrolled<kVectors>([&](int v) HWY_ATTR {
         const Vector left =
             kGuard == Guard::kMarksInB ? unless_marked<Arithmetic>(b_row[v], word) : word;
@@ -91,7 +104,7 @@ HWY_INLINE void multiply_tile(const Product& product, int row, int column, Prefe
         sums[r][v] = Arithmetic::add_product(left, right, sums[r][v]);
       });
     });
-    a += a_step;
+    if constexpr (kListed != Listed::kSteps) a += a_step;
     b += product.b.stride;
   };
 
@@ -108,7 +121,10 @@ HWY_INLINE void multiply_tile(const Product& product, int row, int column, Prefe
   }
   for (; steps > 0; --steps) step();
 
-  const Matrix c = product.c.from(row, column);
+  std::array<float*, kRows> c;
+  unrolled<kRows>([&](int r) {
+    c[r] = product.c[product.c_list == nullptr ? row + r : product.c_list[row + r]] + column;
+  });
   if (product.add) {
     add_tile<kRows, kVectors>(c, product.rescale == nullptr ? nullptr : product.rescale + column,
                               sums);
@@ -124,17 +140,17 @@ HWY_INLINE void multiply_tile(const Product& product, int row, int column, Prefe
 }
 
 /// All rows from `row` on, in tiles of kRows and then of smaller powers of two.
-template <class Arithmetic, Guard kGuard, int kRows, int kVectors>
+template <class Arithmetic, Guard kGuard, Listed kListed, int kRows, int kVectors>
 HWY_FLATTEN HWY_NOINLINE void multiply_panel(const Product& given, int row, int column,
                                              Prefetcher& prefetcher) {
   const Product product = given;  // A copy, which the stores to C cannot alias.
   for (; row + kRows <= product.rows; row += kRows) {
-    multiply_tile<Arithmetic, kGuard, kRows, kVectors>(product, row, column, prefetcher);
+    multiply_tile<Arithmetic, kGuard, kListed, kRows, kVectors>(product, row, column, prefetcher);
   }
   if constexpr (kRows > 1) {
     constexpr int kFewer = std::bit_floor(unsigned{kRows - 1});
     if (row < product.rows)
-      multiply_panel<Arithmetic, kGuard, kFewer, kVectors>(given, row, column, prefetcher);
+      multiply_panel<Arithmetic, kGuard, kListed, kFewer, kVectors>(given, row, column, prefetcher);
   }
 }
 
@@ -152,18 +168,21 @@ HWY_INLINE void for_each_panel(int vectors, const Panel& panel) {
   }
 }
 
+template <class Arithmetic, Listed kListed>
+void multiply_unguarded(const Product& product, Prefetcher& prefetcher) {
+  for_each_panel(ceil_div(product.columns, kWidth), [&](auto vectors, int column) HWY_ATTR {
+    multiply_panel<Arithmetic, Guard::kNone, kListed, tile_rows(vectors), vectors>(
+        product, 0, column, prefetcher);
+  });
+}
+
 template <class Arithmetic>
 void multiply_with(const Product& product, Prefetcher& prefetcher) {
-  if (product.guard == Guard::kNone) {
-    return for_each_panel(ceil_div(product.columns, kWidth),
-                          [&](auto vectors, int column) HWY_ATTR {
-                            multiply_panel<Arithmetic, Guard::kNone, tile_rows(vectors), vectors>(
-                                product, 0, column, prefetcher);
-                          });
-  }
+  if (product.guard == Guard::kNone)
+    return multiply_unguarded<Arithmetic, Listed::kNone>(product, prefetcher);
   const auto panel = product.guard == Guard::kMarksInA
-                         ? multiply_panel<Arithmetic, Guard::kMarksInA, 4, 1>
-                         : multiply_panel<Arithmetic, Guard::kMarksInB, 4, 1>;
+                         ? multiply_panel<Arithmetic, Guard::kMarksInA, Listed::kNone, 4, 1>
+                         : multiply_panel<Arithmetic, Guard::kMarksInB, Listed::kNone, 4, 1>;
   for (int column = 0; column < product.columns; column += kWidth)
     panel(product, 0, column, prefetcher);
 }
@@ -172,7 +191,10 @@ inline void multiply(const Product& product, Prefetcher& prefetcher) {
 #if HWY_TARGET == HWY_AVX3
   if (product.paired) return multiply_with<PairArithmetic>(product, prefetcher);
 #endif
-  multiply_with<FloatArithmetic>(product, prefetcher);
+  if (product.a_list == nullptr) return multiply_with<FloatArithmetic>(product, prefetcher);
+  if (product.a_transposed)
+    return multiply_unguarded<FloatArithmetic, Listed::kSteps>(product, prefetcher);
+  multiply_unguarded<FloatArithmetic, Listed::kRows>(product, prefetcher);
 }
 
 HWY_FLATTEN inline double spin(int64_t steps) {

@@ -17,7 +17,7 @@ namespace maskfuse::cpu::HWY_NAMESPACE {
 template <class Body>
 HWY_INLINE void for_each_vector(const Patch& patch, const Body& body) {
   const bool key_major = patch.layout == Layout::kKeyMajor;
-  const Range keys = {0, patch.keys.size()};
+  const Range keys = {0, patch.size()};
   const Range lanes = {patch.first_lane, patch.end_lane};
   const Range rows = key_major ? keys : lanes;
   const Range columns = key_major ? lanes : keys;
@@ -26,7 +26,8 @@ HWY_INLINE void for_each_vector(const Patch& patch, const Body& body) {
   }
 }
 
-/// Replaces each score by change(score, lane, key), in loops that the compiler vectorises.
+/// Replaces each score by change(score, lane, key in the patch), in loops that the compiler
+/// vectorises.
 template <class Change>
 HWY_INLINE void change_each(const Patch& given, const Matrix scores, const Change& change) {
   const Patch patch = given;
@@ -35,12 +36,10 @@ HWY_INLINE void change_each(const Patch& given, const Matrix scores, const Chang
     float* vector = scores[row] + column;
     if (key_major) {
 #pragma omp simd
-      for (int i = 0; i < kWidth; ++i)
-        vector[i] = change(vector[i], column + i, patch.keys.begin + row);
+      for (int i = 0; i < kWidth; ++i) vector[i] = change(vector[i], column + i, row);
     } else {
 #pragma omp simd
-      for (int i = 0; i < kWidth; ++i)
-        vector[i] = change(vector[i], row, patch.keys.begin + column + i);
+      for (int i = 0; i < kWidth; ++i) vector[i] = change(vector[i], row, column + i);
     }
   });
 }
@@ -65,9 +64,9 @@ HWY_FLATTEN inline void adjust(const Patch& patch, const ScoreRule& given, const
     store(score, scores[row] + column);
   });
   if (rule.alibi_slopes == nullptr) return;
-  change_each(patch, scores, [rule](float score, int lane, int32_t key) HWY_ATTR {
-    return score -
-           rule.alibi_slopes[lane] * static_cast<float>(std::abs(rule.positions[lane] - key));
+  change_each(patch, scores, [rule](float score, int lane, int key) HWY_ATTR {
+    return score - rule.alibi_slopes[lane] *
+                       static_cast<float>(std::abs(rule.positions[lane] - rule.key_positions[key]));
   });
 }
 
@@ -77,21 +76,18 @@ HWY_INLINE void keep_if(LaneMask seen, float* scores) {
 
 HWY_FLATTEN inline void hide(const Patch& given, const Matrix scores) {
   const Patch patch = given;
-  const auto seen_by = [&](int key) {
-    return patch.columns == nullptr ? patch.lanes : patch.columns[key];
-  };
   if (patch.layout == Layout::kKeyMajor) {
-    const Word all = range_word(patch.first_lane, patch.end_lane, 0);
-    for (int key = 0; key < patch.keys.size(); ++key) {
-      if (seen_by(key) == all) continue;
+    const Word all = lanes_in({patch.first_lane, patch.end_lane});
+    for (int key = 0; key < patch.size(); ++key) {
+      if (patch.column(key) == all) continue;
       for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth)
-        keep_if(lane_mask(seen_by(key) >> lane), scores[key] + lane);
+        keep_if(lane_mask(patch.column(key) >> lane), scores[key] + lane);
     }
     return;
   }
   std::array<uint32_t, kStreamedTileKeys> lanes;  // This layout has few lanes.
-  for (int key = 0; key < round_up(patch.keys.size(), kWidth); ++key)
-    lanes[key] = key < patch.keys.size() ? static_cast<uint32_t>(seen_by(key)) : 0;
+  for (int key = 0; key < round_up(patch.size(), kWidth); ++key)
+    lanes[key] = key < patch.size() ? static_cast<uint32_t>(patch.column(key)) : 0;
   for_each_vector(patch, [&](int lane, int key) HWY_ATTR {
     const auto seen = hn::TestBit(hn::LoadU(kU32, &lanes[key]), hn::Set(kU32, 1U << lane));
     keep_if(hn::RebindMask(kF32, seen), scores[lane] + key);
@@ -100,11 +96,11 @@ HWY_FLATTEN inline void hide(const Patch& given, const Matrix scores) {
 
 /// Multiplies, so that a dropped NaN stays NaN and a mark stays a mark.
 HWY_FLATTEN inline void drop(const Patch& patch, const Dropout& given, const uint32_t* streams,
-                             Matrix weights) {
+                             const int32_t* slots, Matrix weights) {
   const Dropout dropout = given;
   const auto gain = std::bit_cast<uint32_t>(static_cast<float>(dropout.gain));
-  change_each(patch, weights, [=](float weight, int lane, int32_t key) HWY_ATTR {
-    return weight * std::bit_cast<float>(dropout.keeps(streams[lane], key) ? gain : 0U);
+  change_each(patch, weights, [=](float weight, int lane, int key) HWY_ATTR {
+    return weight * std::bit_cast<float>(dropout.keeps(streams[lane], slots[key]) ? gain : 0U);
   });
 }
 

@@ -61,7 +61,7 @@ HWY_INLINE void advance(Softmax& softmax, int lane, Vector peak, Vector total,
 template <bool kMarks>
 HWY_INLINE void update_key_major(const Patch patch, Softmax& softmax, const Matrix scores) {
   const Factor factor(softmax.unit * kLog2E);
-  const int keys = patch.keys.size();
+  const int keys = patch.size();
   for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth) {
     const Vector before = load(&softmax.peak[lane]);
     const Vector peak = patch.peaks != nullptr
@@ -75,9 +75,9 @@ HWY_INLINE void update_key_major(const Patch patch, Softmax& softmax, const Matr
 template <bool kMarks>
 HWY_INLINE void update_lane_major(const Patch patch, Softmax& softmax, const Matrix scores) {
   const Factor factor(softmax.unit * kLog2E);
-  const int vectors = ceil_div(patch.keys.size(), kWidth);
+  const int vectors = ceil_div(patch.size(), kWidth);
   const int last = (vectors - 1) * kWidth;
-  const LaneMask is_key = hn::FirstN(kF32, patch.keys.size() - last);
+  const LaneMask is_key = hn::FirstN(kF32, patch.size() - last);
   // This layout has no more lanes than a vector. Short loops let the rows' reductions overlap.
   std::array<float, kWidth> peaks = {};
   std::array<float, kWidth> totals = {};
@@ -112,13 +112,13 @@ HWY_FLATTEN inline void differentiate_softmax(const Patch& given, const SoftmaxG
   const Patch patch = given;
   const Vector unit = splat(softmax.unit);
   for (int lane = patch.first_lane; lane < patch.end_lane; lane += kWidth) {
-    const Vector lse = load(&softmax.lse[lane]);
+    const Vector peak = load(&softmax.peak[lane]);
+    const Vector offset = load(&softmax.offset[lane]);
     const Vector baseline = load(&softmax.baseline[lane]);
-    in_batches(patch.keys.size(), [&]<class Size>(Size, int first) HWY_ATTR {
-      // Rounded as the forward pass rounded the peak, so that a gap is never far above 0.
+    in_batches(patch.size(), [&]<class Size>(Size, int first) HWY_ATTR {
       Batch<Size::value> gaps;
       unrolled<Size::value>([&](int i) HWY_ATTR {
-        gaps[i] = hn::Sub(hn::Mul(load(scores[first + i] + lane), unit), lse);
+        gaps[i] = hn::MulSub(hn::Sub(load(scores[first + i] + lane), peak), unit, offset);
       });
       const auto weights = exp2_of_product(gaps, Factor(kLog2E));
       unrolled<Size::value>([&](int i) HWY_ATTR {

@@ -48,8 +48,8 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstR
   for (int key = 0; key < kWidth && first + key < keys.count; key += kKeys) {
     std::array<const T*, kKeys> rows;
     unrolled<kKeys>([&](int k) HWY_ATTR {
-      rows[k] = static_cast<const T*>(keys.data) +
-                std::min(first + key + k, keys.count - 1) * keys.stride;
+      rows[k] =
+          static_cast<const T*>(keys.data) + keys.offset(std::min(first + key + k, keys.count - 1));
     });
     auto sums = zero_tile<kLanes, kKeys>();
     for (int c = 0; c < keys.channels; c += kWidth) {
@@ -76,7 +76,7 @@ HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const Cons
   Sweep sweep = ahead;
   auto sums = zero_tile<kLanes, kVectors>();
   for (int key = band.begin; key < band.end; ++key) {
-    const T* row = static_cast<const T*>(values.data) + key * values.stride + column;
+    const T* row = static_cast<const T*>(values.data) + values.offset(key) + column;
     unrolled<lines_of<T>(kVectors * kWidth)>([&](int) { sweep.step(); });
     unrolled<kVectors>([&](int v) HWY_ATTR {
       const Vector channels = load(row + v * kWidth);

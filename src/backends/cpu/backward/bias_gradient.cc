@@ -1,7 +1,6 @@
-#include "backends/cpu/bias_gradient.h"
+#include "backends/cpu/backward/bias_gradient.h"
 
-#include "backends/cpu/differentiator.h"
-#include "backends/cpu/tiler.h"
+#include "backends/cpu/tiles/tiler.h"
 #include "core/elements.h"
 #include "core/threads.h"
 
@@ -13,7 +12,7 @@ using Axes = std::array<int64_t, 3>;  // Samples, heads and blocks of queries.
 int64_t product_of(const Axes& axes) { return axes[0] * axes[1] * axes[2]; }
 
 /// Each axis takes its index from the task if the bias has that axis, and else from the turn.
-Block block_of(const Problem& problem, const Axes& all, const Axes& owned, int64_t task,
+Block block_of(const Partition& partition, const Axes& all, const Axes& owned, int64_t task,
                int64_t turn) {
   Axes index;
   for (int axis = 2; axis >= 0; --axis) {
@@ -21,28 +20,27 @@ Block block_of(const Problem& problem, const Axes& all, const Axes& owned, int64
     index[axis] = digits % all[axis];
     digits /= all[axis];
   }
-  return Block::of_one_head(index[0], index[1], problem.group(), index[2], problem.queries);
+  return partition.of_one_head(index[0], index[1], index[2]);
 }
 
 }  // namespace
 
-void write_bias_gradient(const Problem& problem, const Kernels& kernels, const Upstream& upstream,
-                         const Gradients& gradients) {
-  const View& d_bias = *gradients.d_bias;
+void write_bias_gradient(const BackwardCall& call) {
+  const Problem& problem = call.problem;
+  const View& d_bias = *call.gradients.d_bias;
   if (d_bias.empty()) return;
   fill_zero(d_bias);
-  const Axes all = {problem.batch, problem.heads, ceil_div<int64_t>(problem.queries, kBlockLanes)};
+  const Axes all = {problem.batch, problem.heads, call.partition.per_head()};
   const Axes owned = {d_bias.shape[0], d_bias.shape[1], d_bias.shape[2] == 1 ? 1 : all[2]};
   const int64_t turns = product_of(all) / product_of(owned);
-  const double cost = Partition(problem).cost(problem.keys) * static_cast<double>(turns);
-  const auto store = TileStore::of(problem, {kernels.width});
+  const double cost = call.partition.cost(problem.keys) * static_cast<double>(turns);
   share_tasks({product_of(owned), cost, problem.threads}, [&](Tasks& tasks) {
-    Differentiator differentiator(problem, kernels, upstream, gradients);
-    Tiler tiler(problem, *store);
+    Differentiator differentiator(call);
+    Tiler tiler(problem, *call.store);
     while (const auto task = tasks.next()) {
       for (int64_t turn = 0; turn < turns && tasks.go_on(); ++turn) {
-        const Block block = block_of(problem, all, owned, *task, turn);
-        differentiator.run(tiler.visit(block, all_keys(problem)), {.d_bias = true});
+        differentiator.start(tiler.visit(block_of(call.partition, all, owned, *task, turn)));
+        differentiator.run({.d_bias = true});
       }
     }
   });

@@ -3,10 +3,12 @@
 
 #include <vector>
 
-#include "backends/cpu/block.h"
+#include "backends/cpu/tiles/partition.h"
 #include "core/threads.h"
 
 namespace maskfuse::cpu {
+
+inline Range all_keys(const Problem& problem) { return {0, static_cast<int32_t>(problem.keys)}; }
 
 /// Some blocks of one K/V head, over some of its keys.
 struct BackwardTask {

@@ -1,5 +1,5 @@
 #include "backends/cpu/cpu.h"
-#include "backends/cpu/partial.h"
+#include "backends/cpu/forward/partial.h"
 #include "core/threads.h"
 #include "maskfuse/runtime.h"
 
@@ -16,8 +16,7 @@ void read_part(const Kernels& simd, const ConstView& out, const ConstView& lse, 
     part.softmax.peak[lane] = *static_cast<const float*>(lse.at(block.sample, head, query));
     part.lanes |= Word{part.softmax.peak[lane] != kHiddenScore} << lane;
   });
-  simd.widen(rows_of(out, block.sample, block.first_head, block.first_query, block.queries),
-             part.sums);
+  simd.widen(block.rows(out, block.first_head), part.sums);
 }
 
 }  // namespace
@@ -38,8 +37,10 @@ void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, con
     Partial part(out.shape[3]);
     while (const auto task = tasks.next()) {
       const int64_t slice = *task / blocks;
-      const Block block =
-          Block::of_one_head(slice / heads, slice % heads, 1, *task % blocks, queries);
+      const Block block = {.sample = slice / heads,
+                           .first_head = slice % heads,
+                           .heads = 1,
+                           .queries = queries_of_block(*task % blocks, queries)};
       joined.lanes = 0;
       for (size_t p = 0; p < outs.size(); ++p) {
         read_part(simd, outs[p], lses[p], block, part);

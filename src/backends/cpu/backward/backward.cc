@@ -1,11 +1,11 @@
 // The backward pass: runs its tasks, a block at a time.
 #include <numeric>
 
-#include "backends/cpu/backward_tasks.h"
-#include "backends/cpu/bias_gradient.h"
+#include "backends/cpu/backward/backward_tasks.h"
+#include "backends/cpu/backward/bias_gradient.h"
+#include "backends/cpu/backward/differentiator.h"
 #include "backends/cpu/cpu.h"
-#include "backends/cpu/differentiator.h"
-#include "backends/cpu/tiler.h"
+#include "backends/cpu/tiles/tiler.h"
 #include "core/elements.h"
 
 namespace maskfuse::cpu {
@@ -13,21 +13,20 @@ namespace {
 
 class Backward {
  public:
-  Backward(const Problem& problem, const Upstream& upstream, const Gradients& gradients)
-      : problem_(problem), upstream_(upstream), gradients_(gradients), partition_(problem) {}
+  explicit Backward(const BackwardCall& call) : call_(call) {}
 
   void run() {
     if (gradients_.d_sinks) sink_terms_.resize(problem_.batch * problem_.heads * problem_.queries);
     const BackwardTasks all = backward_tasks(problem_, partition_);
     share_tasks(all.sharing, [&](Tasks& tasks) { work(all.list, tasks); });
-    if (gradients_.d_bias) write_bias_gradient(problem_, kernels_, upstream_, gradients_);
+    if (gradients_.d_bias) write_bias_gradient(call_);
     if (gradients_.d_sinks) sum_sinks();
   }
 
  private:
   void work(const std::vector<BackwardTask>& list, Tasks& tasks) {
-    Differentiator differentiator(problem_, kernels_, upstream_, gradients_);
-    Tiler tiler(problem_, *store_);
+    Differentiator differentiator(call_);
+    Tiler tiler(problem_, *call_.store);
     std::optional<KeySums> sums;
     std::optional<Visit> ahead;
     while (const auto index = tasks.next()) {
@@ -41,18 +40,19 @@ class Backward {
       }
       const int64_t end = task.first_block + task.blocks;
       for (int64_t at = task.first_block; at < end && tasks.go_on(); ++at) {
-        const Visit visit = ahead ? *ahead : tiler.visit(partition_[at], task.keys);
+        const Visit visit = ahead ? *ahead : tiler.visit(partition_[at]);
         ahead.reset();
         if (at + 1 < end) {
-          ahead = tiler.visit(partition_[at + 1], task.keys);
+          ahead = tiler.visit(partition_[at + 1]);
         } else if (tasks.holds_next()) {
-          ahead = tiler.visit(partition_[list[*index + 1].first_block], list[*index + 1].keys);
+          ahead = tiler.visit(partition_[list[*index + 1].first_block]);
         }
+        differentiator.start(visit);
         prefetch(visit, ahead, at + 1 == end, differentiator.scorer());
-        differentiator.run(visit, wanted);
+        differentiator.run(wanted);
       }
       const Block first = partition_[task.first_block];
-      if (task.for_keys) sums->write(kernels_, first.sample, first.kv_head, gradients_);
+      if (task.for_keys) sums->write(call_.kernels, first.sample, first.kv_head, gradients_);
     }
   }
 
@@ -60,14 +60,13 @@ class Backward {
   void prefetch(const Visit& visit, const std::optional<Visit>& ahead, bool ends_head,
                 Scorer& scorer) const {
     Prefetcher& prefetcher = scorer.prefetcher();
-    prefetcher.clear();
     if (ends_head) {
       const int64_t keys = std::min<int64_t>(problem_.keys, 2 * kTileKeys);
       for (const View* array : {&gradients_.d_v, &gradients_.d_k}) {
         prefetcher.push(rows_of(*array, visit.block.sample, visit.block.kv_head, 0, keys));
       }
     }
-    if (ahead) scorer.prefetch(*ahead, {&upstream_.out, &upstream_.d_out, &problem_.q});
+    if (ahead) scorer.prefetch(*ahead, {&call_.upstream.out, &call_.upstream.d_out, &problem_.q});
     prefetcher.push(gradients_.d_q, visit.block);
   }
 
@@ -82,19 +81,17 @@ class Backward {
     }
   }
 
-  const Problem& problem_;
-  const Upstream& upstream_;
-  const Gradients& gradients_;
-  const Kernels& kernels_ = kernels();
-  Partition partition_;
-  std::shared_ptr<const TileStore> store_ = TileStore::of(problem_, {kernels_.width});
+  const BackwardCall& call_;
+  const Problem& problem_ = call_.problem;
+  const Gradients& gradients_ = call_.gradients;
+  const Partition& partition_ = call_.partition;
   std::vector<float> sink_terms_;
 };
 
 }  // namespace
 
 void backward(const Problem& problem, const Upstream& upstream, const Gradients& gradients) {
-  if (!problem.q.empty()) return Backward(problem, upstream, gradients).run();
+  if (!problem.q.empty()) return Backward({problem, upstream, gradients}).run();
   for (const auto& gradient :
        {{gradients.d_k}, {gradients.d_v}, gradients.d_bias, gradients.d_sinks}) {
     if (gradient) fill_zero(*gradient);

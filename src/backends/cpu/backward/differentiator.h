@@ -1,7 +1,9 @@
 #pragma once
 
-#include "backends/cpu/key_sums.h"
+#include "backends/cpu/backward/key_sums.h"
+#include "backends/cpu/backward/normalisers.h"
 #include "backends/cpu/scorer.h"
+#include "backends/cpu/tiles/tile_store.h"
 
 namespace maskfuse::cpu {
 
@@ -10,19 +12,29 @@ namespace maskfuse::cpu {
 struct Wanted {
   bool d_q = false;
   float* sink_terms = nullptr;  ///< With d_q: each row's share of d_sinks, in an array [B, H, Lq].
-  KeySums* key_sums = nullptr;
-  bool d_bias = false;  ///< Alone. It is added to.
+  KeySums* key_sums = nullptr;  ///< If they are for only some keys, nothing else is wanted.
+  bool d_bias = false;          ///< Alone. It is added to.
 };
 
-/// The backward pass of a block, which recomputes its weights from the log-sum-exp.
-/// One for each thread.
+/// What the threads of a backward pass share.
+struct BackwardCall {
+  const Problem& problem;
+  const Upstream& upstream;
+  const Gradients& gradients;
+  const Kernels& kernels = cpu::kernels();
+  Partition partition{problem};
+  std::shared_ptr<const TileStore> store = TileStore::of(problem, {kernels.width});
+  Normalisers normalisers{problem, kernels, upstream.lse};
+};
+
+/// The backward pass of a block, which recomputes its weights. One for each thread.
 class Differentiator {
  public:
-  Differentiator(const Problem& problem, const Kernels& kernels, const Upstream& upstream,
-                 const Gradients& gradients);
+  explicit Differentiator(const BackwardCall& call);
 
   Scorer& scorer() { return scorer_; }
-  void run(const Visit& visit, const Wanted& wanted);
+  void start(const Visit& visit);
+  void run(const Wanted& wanted);
 
  private:
   /// The lanes' rows of q or d_out, for a product that sums over lanes.
@@ -31,11 +43,11 @@ class Differentiator {
     bool finite = true;
   };
 
-  void start(const Visit& visit, const Wanted& wanted);
+  void read_rows(const Wanted& wanted);
   void read_operand(const ConstView& array, Range lanes, LaneOperand& operand);
   Patch differentiate(const Tile& tile, const Wanted& wanted);
   void add_to_keys(const Patch& patch, Matrix factors, const LaneOperand& operand, int64_t channels,
-                   Matrix sums, bool add);
+                   Matrix sums, const KeySums::Target& target);
   void add_to_bias(const Patch& patch);
   void write_queries(Word lanes);
   void write_sink_terms(Word lanes, float* terms) const;
@@ -44,6 +56,7 @@ class Differentiator {
   const Kernels& kernels_;
   const Upstream& upstream_;
   const Gradients& gradients_;
+  const Normalisers& normalisers_;
   Scorer scorer_;
 
   Block block_ = {};

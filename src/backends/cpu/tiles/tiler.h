@@ -4,7 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "backends/cpu/tile_store.h"
+#include "backends/cpu/tiles/gatherer.h"
+#include "backends/cpu/tiles/tile_store.h"
 #include "plan/cover.h"
 
 namespace maskfuse::cpu {
@@ -16,15 +17,17 @@ class Tiler {
   Tiler(const Problem& problem, const TileStore& store);
 
   /// Valid until the next call but one.
-  Visit visit(const Block& block, Range keys);
+  Visit visit(const Block& block);
 
  private:
-  void derive(const Block& block, Range keys, TileList& list);
+  void derive(const Block& block, TileList& list);
   void append_partial(std::span<const Row> rows, Range keys, TileList& list) const;
 
   PlanView plan_;
+  int32_t keys_;
   const TileStore& store_;
   Cover cover_;
+  Gatherer gatherer_;
   std::vector<TileList> recent_;
   size_t last_ = 0;
 };

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <cmath>
+#include <optional>
 
 #include "backends/cpu/kernels.h"
 #include "core/elements.h"
+#include "score/row_sum.h"
 
 namespace maskfuse::cpu {
 
@@ -11,6 +12,12 @@ namespace maskfuse::cpu {
 struct Partial {
   explicit Partial(int64_t value_size, int lanes = kBlockLanes)
       : channels(static_cast<int>(value_size)), sums(lanes, value_size) {}
+
+  /// Its peak counts in the softmax's units.
+  RowSum<float> row(int lane) const {
+    return has_lane(lanes, lane) ? RowSum<float>{softmax.peak[lane], softmax.total[lane]}
+                                 : RowSum<float>();
+  }
 
   int channels;
   Softmax softmax;
@@ -21,8 +28,7 @@ struct Partial {
 /// What turns a lane of a Partial into its result.
 struct Normaliser {
   float factor;  ///< kMark if the lane saw nothing.
-  float peak;
-  float total;  ///< The log-sum-exp is peak + log(total).
+  RowSum<float> with_sink;
 };
 
 inline float sink_of(const ConstView& sinks, int64_t head) {
@@ -30,14 +36,11 @@ inline float sink_of(const ConstView& sinks, int64_t head) {
 }
 
 inline Normaliser normaliser(const Partial& partial, int lane, float sink) {
-  const float total = (partial.lanes >> lane & 1) != 0 ? partial.softmax.total[lane] : 0.0F;
-  if (total == 0) return {kMark, sink, 1.0F};
-  const float peak = partial.softmax.peak[lane] * partial.softmax.unit;
-  if (sink == kHiddenScore) return {1 / total, peak, total};
-  const float top = std::max(peak, sink);
-  const float keep = std::exp(peak - top);
-  const float with_sink = total * keep + std::exp(sink - top);
-  return {keep / with_sink, top, with_sink};
+  RowSum<float> row = partial.row(lane);
+  if (row.total == 0) return {kMark, RowSum<float>::of(sink)};
+  row.peak *= partial.softmax.unit;
+  const float kept = row.join(RowSum<float>::of(sink)).own;
+  return {kept / row.total, row};
 }
 
 /// Adds the keys of `other` to those of `into`.

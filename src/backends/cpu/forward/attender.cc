@@ -1,4 +1,4 @@
-#include "backends/cpu/attender.h"
+#include "backends/cpu/forward/attender.h"
 
 #include <algorithm>
 #include <limits>
@@ -14,27 +14,24 @@ Attender::Attender(const Problem& problem, const Kernels& kernels, Layout layout
       sums_(layout == Layout::kKeyMajor ? Scratch(problem.value_size, kBlockLanes)
                                         : Scratch(kWidestVector, problem.value_size)) {}
 
-void Attender::attend(const Visit& visit, Partial& result) {
-  const TileList& list = *visit.tiles;
+void Attender::attend(Range tiles, Partial& result) {
+  const TileList& list = scorer_.tiles();
   result.lanes = list.lanes();
   if (result.lanes == 0) return;
-  scorer_.start(visit);
-  const std::span<const Tile> tiles = list.tiles();
 
   if (layout_ == Layout::kLaneMajor) {
     start_softmax(result.softmax);
-    for (size_t t = 0; t < tiles.size(); ++t)
-      add_values_by_lane(tiles[t], scorer_.score(tiles[t]), result, t == 0);
+    for (int t = tiles.begin; t < tiles.end; ++t)
+      add_values_by_lane(list[t], result, t == tiles.begin);
     return;
   }
 
   // Hidden values are nearly always finite, and if one is not, it shows in the sums.
-  sum_values_by_key(visit, false, result);
+  const bool hid = sum_values_by_key(tiles, false, result);
   const Range lanes = lane_range(list.lanes(), 1);
-  if (std::ranges::any_of(tiles, [this](const Tile& tile) { return scorer_.may_hide(tile); }) &&
-      !kernels_.all_finite(result.sums.from(lanes.begin), lanes.size(), result.channels, false)) {
-    sum_values_by_key(visit, true, result);
-  }
+  if (hid && !kernels_.all_finite(
+                 rows_of(result.sums.from(lanes.begin), lanes.size(), result.channels), false))
+    sum_values_by_key(tiles, true, result);
 }
 
 void Attender::start_softmax(Softmax& softmax) const {
@@ -43,31 +40,35 @@ void Attender::start_softmax(Softmax& softmax) const {
   softmax.total.fill(0);
 }
 
-/// sums[channel][lane] = Σ values[key][channel] · weights[key][lane], and then the transpose.
-void Attender::sum_values_by_key(const Visit& visit, bool guarded, Partial& result) {
-  const TileList& list = *visit.tiles;
-  const std::span<const Tile> tiles = list.tiles();
+/// sums[channel][lane] = Σ values[key][channel] · weights[key][lane], and then the transpose. Says
+/// whether any pair may have been hidden.
+bool Attender::sum_values_by_key(Range tiles, bool guarded, Partial& result) {
+  const TileList& list = scorer_.tiles();
   const Matrix weights = scorer_.scores();
   start_softmax(result.softmax);
-  if (!list.first_has_all_vectors(kernels_.width))
+  if (!list.has_all_vectors(tiles.begin, kernels_.width))
     std::fill(sums_[0], sums_[problem_.value_size], 0.0F);
-  for (size_t t = 0; t < tiles.size(); ++t) {
-    if (t + 1 < tiles.size()) scorer_.prefetch(visit.block, tiles[t + 1]);
-    const Patch patch = scorer_.score(tiles[t]);
-    const Scorer::KeyOperand values =
-        scorer_.key_operand(scorer_.values(tiles[t]), tiles[t], guarded);
+  bool hid = false;
+  for (int t = tiles.begin; t < tiles.end; ++t) {
+    const Tile tile = list[t];
+    if (t + 1 < tiles.end) scorer_.prefetch(list[t + 1]);
+    const Patch patch = scorer_.score(tile);
+    const Scorer::KeyOperand values = scorer_.key_operand(scorer_.values(tile), tile, guarded);
     kernels_.update_softmax(patch, result.softmax, values.needs_guard, weights);
     scorer_.drop(patch, weights);
-    scorer_.sum_over_keys(patch, values, weights, sums_, t > 0, result.softmax.rescale.data());
+    scorer_.sum_over_keys(patch, values, weights, sums_, t > tiles.begin,
+                          result.softmax.rescale.data());
+    hid = hid || scorer_.may_hide(tile);
   }
   const Range lanes = lane_range(list.lanes(), kernels_.width);
   kernels_.transpose(sums_.from(0, lanes.begin), result.channels, lanes.size(),
                      result.sums.from(lanes.begin));
+  return hid;
 }
 
 /// sums[lane][channel] += Σ weights[lane][key] · values[key][channel]
-void Attender::add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result,
-                                  bool is_first) {
+void Attender::add_values_by_lane(const Tile& tile, Partial& result, bool is_first) {
+  const Patch patch = scorer_.score(tile);
   const ConstRows rows = scorer_.streamable(scorer_.values(tile), values_);
   const int lanes = patch.end_lane;
   const Matrix sums = is_first ? result.sums : sums_;
@@ -76,7 +77,7 @@ void Attender::add_values_by_lane(const Tile& tile, const Patch& patch, Partial&
   scorer_.drop(patch, scorer_.scores());
   kernels_.stream_values(scorer_.scores(), lanes, rows, sums);
   // Here the sums are fewer than the values, so it is they that are checked.
-  if (may_hide && !kernels_.all_finite(sums, lanes, rows.channels, false)) {
+  if (may_hide && !kernels_.all_finite(rows_of(sums, lanes, rows.channels), false)) {
     const ConstMatrix floats = scorer_.operands().floats(rows, values_);
     for (int first = 0; first < rows.count; first += band_size(rows)) {
       kernels_.multiply({.a = scorer_.scores().from(0, first),

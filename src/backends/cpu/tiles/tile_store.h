@@ -4,7 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "backends/cpu/tiles.h"
+#include "backends/cpu/tiles/tiles.h"
+#include "plan/problem.h"
 
 namespace maskfuse::cpu {
 
@@ -12,27 +13,21 @@ namespace maskfuse::cpu {
 /// long to derive beside their tiles' work, and their memory is linear in the rows. Thread-safe.
 class TileStore {
  public:
-  /// Blocks visit their keys in segments of `segment_keys`.
-  static std::shared_ptr<const TileStore> of(const Problem& problem, Tiling tiling,
-                                             int64_t segment_keys);
-  static std::shared_ptr<const TileStore> of(const Problem& problem, Tiling tiling) {
-    return of(problem, tiling, problem.keys);
-  }
+  static std::shared_ptr<const TileStore> of(const Problem& problem, Tiling tiling);
 
-  TileStore(const Problem& problem, Tiling tiling, int64_t segment_keys);
+  TileStore(const Problem& problem, Tiling tiling);
   TileStore(TileStore&&) = default;
   ~TileStore();
 
   Tiling tiling() const { return tiling_; }
-  int64_t segments() const { return segments_; }
 
   /// Numbers the lists of one head that may differ.
-  int64_t lists_in_head() const { return query_blocks_ * segments_; }
-  int64_t place_in_head(const Block& block, Range keys) const;
+  int64_t lists_in_head() const { return lists_in_head_; }
+  int64_t place_in_head(const Block& block) const;
 
   /// Null if there is no such list.
   const TileList* find(const Block& block, const TileList::Source& source) const {
-    const TileList* list = slot(block, source.keys).load(std::memory_order_acquire);
+    const TileList* list = slot(block).load(std::memory_order_acquire);
     return list != nullptr && list->source() == source ? list : nullptr;
   }
 
@@ -40,14 +35,12 @@ class TileStore {
   void offer(const Block& block, const TileList& list) const;
 
  private:
-  std::atomic<const TileList*>& slot(const Block& block, Range keys) const;
+  std::atomic<const TileList*>& slot(const Block& block) const;
 
   MaskShape planned_;
   bool by_query_;
   Tiling tiling_;
-  int64_t segment_keys_;
-  int64_t segments_;
-  int64_t query_blocks_;
+  int64_t lists_in_head_;
   mutable std::vector<std::atomic<const TileList*>> slots_;
 };
 

@@ -1,4 +1,4 @@
-#include "backends/cpu/tiler.h"
+#include "backends/cpu/tiles/tiler.h"
 
 #include <array>
 #include <bit>
@@ -6,8 +6,9 @@
 namespace maskfuse::cpu {
 namespace {
 
-// Along the edge of a mask, the busy lanes are looked at anew after this many keys.
-constexpr int32_t kStepKeys = 16;
+// Along the edge of a mask, the busy lanes are looked at anew after this many keys. A step with no
+// visible key is left out, so a page with none is never read.
+constexpr int32_t kStepKeys = kKeyGroup;
 
 // A head with up to this many lists has them all remembered.
 constexpr int64_t kRecentLists = 128;
@@ -32,29 +33,33 @@ void transpose(BitSquare& bits, int side) {
 }  // namespace
 
 Tiler::Tiler(const Problem& problem, const TileStore& store)
-    : plan_(problem.plan->view()), store_(store) {}
+    : plan_(problem.plan->view()),
+      keys_(static_cast<int32_t>(problem.keys)),
+      store_(store),
+      gatherer_(store.tiling()) {}
 
-Visit Tiler::visit(const Block& block, Range keys) {
-  const TileList::Source source = {plan_.index(block.sample, block.first_head, block.first_query),
-                                   block.heads, block.queries, keys};
+Visit Tiler::visit(const Block& block) {
+  const TileList::Source source = {plan_.index(block.sample, block.first_head, block.queries[0]),
+                                   block.heads, block.queries.count};
   if (const TileList* stored = store_.find(block, source)) return {block, stored};
   if (recent_.empty()) {
     const int64_t lists = store_.lists_in_head();
     recent_.resize(lists > 1 && lists <= kRecentLists ? lists : 2);
   }
   if (recent_[last_].source() == source) return {block, &recent_[last_]};
-  const size_t own = store_.place_in_head(block, keys) % recent_.size();
+  const size_t own = store_.place_in_head(block) % recent_.size();
   last_ = own == last_ ? (own + 1) % recent_.size() : own;
   TileList& list = recent_[last_];
   if (list.source() != source) {
     list.start(source);
-    derive(block, keys, list);
+    derive(block, list);
+    gatherer_.regroup(list);
     store_.offer(block, list);
   }
   return {block, &list};
 }
 
-void Tiler::derive(const Block& block, Range keys, TileList& list) {
+void Tiler::derive(const Block& block, TileList& list) {
   std::array<Row, kBlockLanes> storage;
   Word live = 0;
   block.for_each_lane([&](int lane, int64_t head, int64_t query) {
@@ -63,19 +68,18 @@ void Tiler::derive(const Block& block, Range keys, TileList& list) {
   });
   const auto rows = std::span(storage).first(block.lanes());
 
-  int32_t at = keys.begin;
+  int32_t at = 0;
   for (const Run& run : cover_.of(plan_, rows)) {
     at = std::max(at, run.begin);
-    const int32_t end = std::min(run.end, keys.end);
-    while (at < end) {
-      const int32_t step_end = std::min(round_up(at + 1, kStepKeys), keys.end);
+    while (at < run.end) {
+      const int32_t step_end = std::min(round_up(at + 1, kStepKeys), keys_);
       // A full run that ends inside a step leaves that step whole to the partial code.
-      if (run.full && step_end <= end) {
+      if (run.full && step_end <= run.end) {
         list.append({at, step_end}, live, nullptr, store_.tiling());
         at = step_end;
       } else {
         const int32_t word_end =
-            std::min({round_up(at + 1, kWordBits), round_up(end, kStepKeys), keys.end});
+            std::min({round_up(at + 1, kWordBits), round_up(run.end, kStepKeys), keys_});
         append_partial(rows, {at, word_end}, list);
         at = word_end;
       }
@@ -103,7 +107,7 @@ void Tiler::append_partial(std::span<const Row> rows, Range keys, TileList& list
     for (int32_t key = step.begin; key < step.end; ++key) any |= *column(key);
     if (any == 0) continue;
     // Unseen keys are trimmed where they border on more of the same; a small hole is cheaper kept.
-    const bool follows_tile = list.keys().end == step.begin && step.begin > 0;
+    const bool follows_tile = list.reaches(step.begin);
     const bool precedes_key = step.end % kWordBits != 0 && *column(step.end) != 0;
     while (!follows_tile && *column(step.begin) == 0) ++step.begin;
     while (!precedes_key && *column(step.end - 1) == 0) --step.end;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/partial.h"
+#include "backends/cpu/forward/partial.h"
 #include "backends/cpu/scorer.h"
 
 namespace maskfuse::cpu {
@@ -11,12 +11,15 @@ class Attender {
   Attender(const Problem& problem, const Kernels& kernels, Layout layout);
 
   Scorer& scorer() { return scorer_; }
-  void attend(const Visit& visit, Partial& result);
+  void start(const Visit& visit) { scorer_.start(visit); }
+
+  /// Over some of the block's tiles: at least one, if it has any.
+  void attend(Range tiles, Partial& result);
 
  private:
   void start_softmax(Softmax& softmax) const;
-  void sum_values_by_key(const Visit& visit, bool guarded, Partial& result);
-  void add_values_by_lane(const Tile& tile, const Patch& patch, Partial& result, bool is_first);
+  bool sum_values_by_key(Range tiles, bool guarded, Partial& result);
+  void add_values_by_lane(const Tile& tile, Partial& result, bool is_first);
 
   const Problem& problem_;
   const Kernels& kernels_;

@@ -1,20 +1,24 @@
-#include "backends/cpu/key_sums.h"
+#include "backends/cpu/backward/key_sums.h"
 
 namespace maskfuse::cpu {
 
-bool KeySums::open(Range keys) {
-  if (touched_.size() == 0) touched_ = {keys.begin, keys.begin};
-  const bool overlaps = keys.begin < touched_.end && touched_.begin < keys.end;
-  // Keys that are all new need no zeros, but any gap up to them does.
-  const Range below = {overlaps ? keys.begin : keys.end, touched_.begin};
-  const Range above = {touched_.end, overlaps ? keys.end : keys.begin};
+KeySums::Target KeySums::open(const Indices& keys) {
+  const Range extent = keys.extent();
+  if (touched_.size() == 0) touched_ = {extent.begin, extent.begin};
+  const bool add =
+      keys.list != nullptr || (extent.begin < touched_.end && touched_.begin < extent.end);
+  // A run of keys that are all new needs no zeros, but any gap up to it does.
+  const Range below = {add ? extent.begin : extent.end, touched_.begin};
+  const Range above = {touched_.end, add ? extent.end : extent.begin};
   for (const Range fresh : {below, above}) {
     if (fresh.size() <= 0) continue;
     std::fill(d_k(fresh.begin).data, d_k(fresh.end).data, 0.0F);
     std::fill(d_v(fresh.begin).data, d_v(fresh.end).data, 0.0F);
   }
-  touched_ = {std::min(touched_.begin, keys.begin), std::max(touched_.end, keys.end)};
-  return overlaps;
+  touched_ = {std::min(touched_.begin, extent.begin), std::max(touched_.end, extent.end)};
+  if (keys.list == nullptr) return {d_k(keys.first), d_v(keys.first), nullptr, add};
+  for (int i = 0; i < keys.count; ++i) list_[i] = keys.list[i] - keys_.begin;
+  return {d_k_, d_v_, list_.data(), add};
 }
 
 void KeySums::write(const Kernels& kernels, int64_t sample, int64_t kv_head,

@@ -1,4 +1,4 @@
-#include "backends/cpu/backward_tasks.h"
+#include "backends/cpu/backward/backward_tasks.h"
 
 namespace maskfuse::cpu {
 namespace {

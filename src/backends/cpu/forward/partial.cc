@@ -1,0 +1,39 @@
+#include "backends/cpu/forward/partial.h"
+
+namespace maskfuse::cpu {
+
+void join(const Kernels& kernels, Partial& into, const Partial& other) {
+  for (Word lanes = other.lanes; lanes != 0; lanes &= lanes - 1) {
+    const int lane = std::countr_zero(lanes);
+    RowSum<float> row = into.row(lane);
+    const bool is_first = row.total == 0;
+    const auto factors = row.join(other.row(lane), other.softmax.unit);
+    into.softmax.peak[lane] = row.peak;
+    into.softmax.total[lane] = row.total;
+    if (is_first) {
+      std::copy(other.sums[lane], other.sums[lane + 1], into.sums[lane]);
+    } else {
+      kernels.blend(into.sums[lane], factors.own, other.sums[lane], factors.other, other.channels);
+    }
+  }
+  if (other.lanes != 0) into.softmax.unit = other.softmax.unit;
+  into.lanes |= other.lanes;
+}
+
+void write_result(const Kernels& kernels, const Partial& partial, const Block& block,
+                  const ConstView& sinks, const View& out, const std::optional<View>& lse) {
+  block.for_each_head([&](int64_t head, int first_lane) {
+    const float sink = sink_of(sinks, head);
+    PerLane<float> factors;
+    for (int i = 0; i < block.queries.count; ++i) {
+      const Normaliser lane = normaliser(partial, first_lane + i, sink);
+      factors[i] = lane.factor;
+      if (!lse) continue;
+      *static_cast<float*>(lse->at(block.sample, head, block.queries[i])) =
+          lane.with_sink.total == 0 ? kHiddenScore : lane.with_sink.lse();
+    }
+    kernels.narrow(partial.sums.from(first_lane), factors.data(), block.rows(out, head));
+  });
+}
+
+}  // namespace maskfuse::cpu

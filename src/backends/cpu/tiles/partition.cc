@@ -1,0 +1,41 @@
+#include "backends/cpu/tiles/partition.h"
+
+namespace maskfuse::cpu {
+
+Partition::Partition(const Problem& problem)
+    : problem_(problem),
+      group_(problem.group()),
+      block_heads_(heads_in_block(problem)),
+      query_blocks_(ceil_div<int64_t>(problem.queries, kBlockLanes)),
+      per_kv_head_(query_blocks_ * ceil_div(group_, block_heads_)) {
+  if (!is_reordered(problem)) return;
+  order_ = problem.plan->derived().get<Order>({}, [&] {
+    const auto order = problem.plan->query_order();
+    return Order{{order.begin(), order.end()}};
+  });
+}
+
+double Partition::cost(int64_t keys) const {
+  constexpr int kLeastLanes = 8;  // Fewer wait for memory.
+  constexpr int kSetUpKeys = 24;  // Reading queries and writing results.
+  return static_cast<double>(std::max(most_lanes(problem_), kLeastLanes) * (keys + kSetUpKeys) *
+                             (problem_.head_size + problem_.value_size));
+}
+
+Block Partition::operator[](int64_t index) const {
+  const int64_t unit = index / per_kv_head_;
+  const int64_t head_in_group = index % per_kv_head_ / query_blocks_ * block_heads_;
+  Block block =
+      of_one_head(unit / problem_.kv_heads, unit % problem_.kv_heads * group_ + head_in_group,
+                  query_blocks_ - 1 - index % query_blocks_);
+  block.heads = static_cast<int>(std::min(block_heads_, group_ - head_in_group));
+  return block;
+}
+
+Block Partition::of_one_head(int64_t sample, int64_t head, int64_t number) const {
+  Indices queries = queries_of_block(number, problem_.queries);
+  if (order_) queries = {0, queries.count, &order_->queries[queries.first]};
+  return {sample, head / group_, head, 1, static_cast<int32_t>(number), queries};
+}
+
+}  // namespace maskfuse::cpu

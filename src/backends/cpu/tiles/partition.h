@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/cpu/tiles/block.h"
+#include "plan/problem.h"
+
+namespace maskfuse::cpu {
+
+/// A few queries share a block with those of other heads, so that K and V are read once for all.
+inline int64_t heads_in_block(const Problem& problem) {
+  return std::clamp<int64_t>(kBlockLanes / problem.queries, 1, problem.group());
+}
+
+inline int most_lanes(const Problem& problem) {
+  return static_cast<int>(heads_in_block(problem) *
+                          std::min<int64_t>(problem.queries, kBlockLanes));
+}
+
+/// Whether blocks take their queries in the plan's order, which brings together those that see the
+/// same keys.
+inline bool is_reordered(const Problem& problem) {
+  return problem.queries > kBlockLanes && !problem.plan->query_order().empty();
+}
+
+/// Numbers the blocks of a problem. It looks at neither the batch size nor the thread count, which
+/// is why they cannot change a result's bits. Its blocks last as long as it does.
+class Partition {
+ public:
+  explicit Partition(const Problem& problem);
+
+  int64_t per_head() const { return query_blocks_; }
+  int64_t per_kv_head() const { return per_kv_head_; }
+  int64_t per_sample() const { return per_kv_head_ * problem_.kv_heads; }
+  int64_t size() const { return per_sample() * problem_.batch; }
+
+  /// About the multiply-adds of one block's forward pass over `keys` keys.
+  double cost(int64_t keys) const;
+
+  /// Late queries come first: under a causal mask they are the long ones.
+  Block operator[](int64_t index) const;
+
+  Block of_one_head(int64_t sample, int64_t head, int64_t number) const;
+
+ private:
+  struct Order {
+    std::vector<int64_t> queries;
+  };
+
+  const Problem& problem_;
+  int64_t group_;
+  int64_t block_heads_;
+  int64_t query_blocks_;
+  int64_t per_kv_head_;
+  std::shared_ptr<const Order> order_;
+};
+
+}  // namespace maskfuse::cpu
