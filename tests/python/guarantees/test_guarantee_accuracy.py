@@ -39,10 +39,10 @@ def causal_problem(dtype, shape, **fields):
     )
 
 
-@pytest.mark.parametrize("size", [1, 3, 8, 15, 17, 31, 33, 48, 63, 65, 127, 200, 256, 511, 512])
+@pytest.mark.parametrize("size", [1, 3, 8, 15, 17, 31, 33, 48, 63, 65, 127, 256, 513, 576, 1024])
 @pytest.mark.parametrize("shape", [(1, 2, 70, 70), (1, 2, 1, 300)], ids=["prefill", "decode"])
 def test_head_sizes(shape, size, device):
-    problem = causal_problem(DTYPES[size % 3], shape, head_size=size, value_size=513 - size)
+    problem = causal_problem(DTYPES[size % 3], shape, head_size=size, value_size=1025 - size)
     Judge(problem, device).check(problem.run(device))
 
 
@@ -66,7 +66,7 @@ def test_scores_that_lie_far_apart(gain, dtype, device):
     Judge(problem, device).check(problem.run(device))
 
 
-@pytest.mark.parametrize("size", [256, 512])
+@pytest.mark.parametrize("size", [256, 512, 1024])
 def test_large_scores_from_long_dot_products(size, device):
     """Summed in one run, these lose several times what PyTorch's blocked sums do."""
     problem = causal_problem(torch.float32, (2, 4, 150, 150), head_size=size, value_size=16)

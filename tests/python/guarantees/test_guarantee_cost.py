@@ -58,9 +58,41 @@ def test_a_million_tokens_need_little_memory_beyond_the_inputs():
     assert float(growth) <= 256
 
 
+@pytest.mark.usefixtures("device")
+@pytest.mark.parametrize("name", LINEAR_MASKS)
+def test_only_tiles_with_a_visible_pair_are_computed(name):
+    length = 4096
+    mask, x = LINEAR_MASKS[name](length), np.zeros((1, 1, length, 8), np.float32)
+    tiles = np.broadcast_to(mask.dense(length, length), (1, 1, length, length))
+    tiles = tiles.reshape(length // 64, 64, length // 16, 16).any((1, 3))
+    work = mf.explain(x, x, x, mask)
+    assert work.kernel == "cpu"
+    assert mask.count(length, length) == work.visible_pairs <= work.computed_pairs
+    assert work.computed_pairs <= tiles.sum() * 64 * 16
+
+
+@pytest.mark.usefixtures("device")
+@pytest.mark.parametrize(
+    ("mask", "share"),
+    [
+        (mf.neighborhood((64, 64), 13), 0.65),
+        (mf.neighborhood((64, 64), 13, dilation=2), 0.65),
+        (mf.neighborhood((8, 16, 32), (5, 7, 7)), 0.45),
+        (mf.window(255, dilation=4), 0.8),
+        (mf.window(31, 31, dilation=32), 0.6),
+        (mf.causal() & holes(4096), 0.95),
+    ],
+    ids=["image", "dilated-image", "video", "dilated", "widely-dilated", "holes"],
+)
+def test_work_on_scattered_keys_is_mostly_on_visible_pairs(mask, share):
+    x = np.zeros((1, 1, 4096, 8), np.float32)
+    assert mf.explain(x, x, x, mask).visible_share >= share
+
+
 def test_backward_visits_only_what_is_visible(device):
     """All 2^36 pairs would take many minutes."""
     q, k, v = (torch.ones(1, 1, 2**18, 2, device=device, requires_grad=True) for _ in range(3))
+    assert mf.explain(q, k, v, mf.chunks(4)).computed_pairs <= 128 * 2**18
     mf.attention(q, k, v, mf.chunks(4)).sum().backward()
     torch.testing.assert_close(v.grad, torch.ones_like(v))
 

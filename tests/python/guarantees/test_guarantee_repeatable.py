@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import maskfuse as mf
-from problems import assert_same_bits, sized_problem
-from random_masks import call
+from problems import DTYPES, assert_same_bits, sized_problem
+from random_masks import call, pick
 
 pytestmark = pytest.mark.usefixtures("deterministic")
 
@@ -79,3 +79,20 @@ def test_a_sample_beside_many_that_hold_nan(shape, device):
     together, alone = replace(problem, **spoiled).run(device), problem.sample(5).run(device)
     for name in together:
         assert_same_bits(alone[name][0], together[name][5], name)
+
+
+@pytest.mark.parametrize("q_len", [1, 4, 20, 100])
+@pytest.mark.parametrize(("length", "slots"), [(700, 900), (500, 2300), (4500, 9000)])
+def test_the_slots_after_a_samples_last_key_change_no_bit(q_len, length, slots, device):
+    rng = np.random.default_rng([q_len, length])
+    mask = call("&", call("causal"), call("padding", [length]))
+    size = pick(rng, 16, 80)
+    long = sized_problem(
+        rng, pick(rng, *DTYPES[:3]), (1, pick(rng, 1, 2), q_len, slots), head_size=size
+    )
+    short = replace(
+        long, k=long.k[:, :, :length], v=long.v[:, :, :length], expression=call("causal")
+    )
+    padded = replace(long, expression=call("at", mask, length - q_len)).run(device)
+    for name, value in short.run(device).items():
+        assert_same_bits(padded[name][:, :, : value.shape[2]], value, name)

@@ -11,7 +11,7 @@ import maskfuse as mf
 from random_masks import ALL_SAMPLES, Expression, MaskMaker, pick
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-HEAD_SIZES = (1, 2, 7, 16, 24, 32, 40, 64, 64, 64, 80, 96, 128, 128, 129, 192, 256, 333, 512)
+HEAD_SIZES = (1, 2, 7, 16, 24, 32, 40, 64, 64, 64, 80, 96, 128, 128, 129, 192, 256, 333, 512, 576)
 MOST_PRODUCTS = 25_000_000  # In one forward pass, so that the slowest SIMD target stays quick.
 
 
@@ -93,6 +93,9 @@ class Problem:
             for name, value in self.options.items()
         }
         learned = learnable(inputs) if backward else {}
+        if device == "cpu":
+            kernel = mf.explain(**inputs, mask=self.mask).kernel
+            assert kernel == ("reference" if q.dtype is torch.float64 else "cpu")
         out, lse = mf.attention(**inputs, mask=self.mask, return_lse=True)
         results = {"out": out, "lse": lse} | gradients(learned, out, d_out, lse, self.d_lse)
         return {name: value.detach().cpu() for name, value in results.items()}
