@@ -13,7 +13,7 @@ from maskfuse.tools.bench.measure import our_call
 from maskfuse.tools.bench.problem import Problem, runnable
 from maskfuse.tools.bench.suite import Settings, Suite
 from maskfuse.tools.bench.timing import Call, race
-from maskfuse.tools.bench.workloads import Workload
+from maskfuse.tools.bench.workloads import GRID_TABLE, Workload
 
 _LARGE = (
     Workload("unmasked", "none", 2, 12, 2048, 2048, 64),
@@ -44,8 +44,10 @@ _HEAD_SIZE = 64
 
 
 def peak(settings: Settings) -> Suite:
-    trained = [replace(w, name=f"{w.name}-backward", backward=True) for w in _LARGE[:3]]
-    workloads = filter(runnable, settings.pick([*_LARGE, *trained, *_DECODE]))
+    trained = [
+        replace(w, name=f"{w.name}-backward", backward=True) for w in (*_LARGE[:3], *GRID_TABLE)
+    ]
+    workloads = filter(runnable, settings.pick([*_LARGE, *GRID_TABLE, *trained, *_DECODE]))
     rows = {w.name: partial(_peak_row, w, settings.seconds) for w in workloads}
     return Suite("Share of the measured float32 FMA peak or memory bandwidth", ["at peak"], rows)
 

@@ -33,9 +33,10 @@ def _draw_suite(axes: Any, suite: dict[str, Any]) -> None:
     rows = _compared(suite)
     ratios = [row["ratio"] for row in rows]
     colours = [_AHEAD if ratio >= 1 else _BEHIND for ratio in ratios]
-    bars = axes.barh([row["name"] for row in rows], ratios, height=0.7, color=colours)
+    bars = axes.barh(range(len(rows)), ratios, height=0.7, color=colours)
+    axes.set_yticks(range(len(rows)), [row["name"] for row in rows], parse_math=False)
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    axes.bar_label(bars, list(map(_label, rows)), padding=4, size=8, bbox=backing)
+    axes.bar_label(bars, list(map(_label, rows)), padding=4, size=8, bbox=backing, parse_math=False)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlim=(0, 1.2 * max(*ratios, 1)), ylim=(len(rows) - 0.4, -0.6))
     axes.xaxis.set_major_formatter("{x:g}×")

@@ -3,6 +3,7 @@
 The predicates use no maskfuse code, so a peer that agrees with maskfuse also checks its mask.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -142,11 +143,30 @@ def random_pairs(d: Draw, additive: bool = False) -> Pattern:
     return _tabulated(d, partial(mf.from_dense, sees), sees)
 
 
-def dilated() -> Pattern:
+def function(d: Draw) -> Pattern:
     def visible(b: Any, h: Any, p: Any, j: Any) -> Any:
         return (j <= p) & ((p - j) % 4 == 0)
 
-    return Pattern(partial(mf.from_function, visible), visible)
+    return Pattern(partial(mf.from_function, visible, d.queries, d.keys), visible)
+
+
+def dilated_window(keys: int, dilation: int) -> Pattern:
+    return Pattern(
+        partial(mf.window, keys - 1, dilation=dilation),
+        lambda b, h, p, j: (j <= p) & (p - j < keys * dilation) & ((p - j) % dilation == 0),
+    )
+
+
+def neighborhood(shape: tuple[int, ...], size: tuple[int, ...]) -> Pattern:
+    def visible(b: Any, h: Any, p: Any, j: Any) -> Any:
+        near: Any = True
+        for length, width in zip(reversed(shape), reversed(size), strict=True):
+            first = (p % length - width // 2).clip(0, length - width)
+            near = near & (j % length >= first) & (j % length < first + width)
+            p, j = p // length, j // length
+        return near
+
+    return Pattern(partial(mf.neighborhood, shape, size), visible)
 
 
 def _tabulated(d: Draw, build: Callable[[], mf.Mask], sees: NDArray[np.bool_]) -> Pattern:
@@ -180,5 +200,12 @@ KINDS: dict[str, Callable[[Draw], Pattern | None]] = {
     "per_head": windows_per_head,
     "from_dense": random_pairs,
     "from_additive": lambda d: random_pairs(d, additive=True),
-    "from_function": lambda d: dilated(),
+    "from_function": function,
+}
+
+# Kinds that suit only some lengths, so the sweep does not draw them.
+GRID_KINDS: dict[str, Callable[[Draw], Pattern | None]] = {
+    "13 × 13 of a square": lambda d: neighborhood((math.isqrt(d.keys),) * 2, (13, 13)),
+    "5 × 9 × 9 of frames of 24 × 24": lambda d: neighborhood((d.keys // 576, 24, 24), (5, 9, 9)),
+    "128 keys, 8 apart": lambda d: dilated_window(128, 8),
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 import maskfuse as mf
 from maskfuse._extras import require
-from maskfuse.tools.bench.patterns import KINDS, Draw
+from maskfuse.tools.bench.patterns import GRID_KINDS, KINDS, Draw
 from maskfuse.tools.bench.timing import Call, no_wait
 from maskfuse.tools.bench.workloads import Workload
 
@@ -42,7 +42,8 @@ class Problem:
         self._placement = {} if self.xp is np else {"device": w.device}
         self.synchronize: Call = no_wait if w.device == "cpu" else self.xp.cuda.synchronize
         self._rng = np.random.default_rng(w.seed)
-        self.pattern = KINDS[w.mask](Draw(self._rng, w.batch, w.heads, w.queries, w.keys, self.put))
+        draw = Draw(self._rng, w.batch, w.heads, w.queries, w.keys, self.put)
+        self.pattern = (KINDS | GRID_KINDS)[w.mask](draw)
         self.q, self.k, self.v = self._inputs()
         self.options = self._options()
         if w.backward:

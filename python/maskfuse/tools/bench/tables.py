@@ -1,4 +1,4 @@
-"""The suites that run the fixed CPU table."""
+"""The suites that run the fixed CPU tables."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,7 @@ from maskfuse.tools.bench.measure import attention_row, mask_row
 from maskfuse.tools.bench.memory import memory_row
 from maskfuse.tools.bench.problem import DROPOUT, runnable
 from maskfuse.tools.bench.suite import Settings, Suite
-from maskfuse.tools.bench.workloads import CPU_TABLE, Workload
+from maskfuse.tools.bench.workloads import CPU_TABLE, GRID_TABLE, Workload
 
 
 def forward(settings: Settings) -> Suite:
@@ -26,6 +26,17 @@ def backward(settings: Settings) -> Suite:
 def dropout(settings: Settings) -> Suite:
     workloads = [replace(w, option="dropout") for w in training_table(settings)]
     title = f"Forward + backward with dropout {DROPOUT}"
+    return attention_suite(title, workloads, training_peers(settings), settings)
+
+
+def grids(settings: Settings) -> Suite:
+    title = "Forward under neighbourhoods and dilation"
+    return attention_suite(title, settings.pick(GRID_TABLE), peers.choose(settings.peers), settings)
+
+
+def grids_backward(settings: Settings) -> Suite:
+    workloads = [replace(w, backward=True) for w in settings.pick(GRID_TABLE)]
+    title = "Forward + backward under neighbourhoods and dilation"
     return attention_suite(title, workloads, training_peers(settings), settings)
 
 

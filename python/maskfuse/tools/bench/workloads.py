@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Workload:
     name: str
-    mask: str  # A key of `patterns.KINDS`.
+    mask: str  # A key of `patterns.KINDS` or `patterns.GRID_KINDS`.
     batch: int
     heads: int
     queries: int
@@ -48,4 +48,10 @@ CPU_TABLE = (
     Workload("decode", "left padding", 8, 32, 1, 4096, 128, group=4),
     Workload("tiny", "causal & padding", 2, 8, 10, 10, 64),
     Workload("decoder-bf16", "causal & padding", 8, 8, 512, 512, 64, dtype="bfloat16"),
+)
+
+GRID_TABLE = (
+    Workload("image", "13 × 13 of a square", 1, 8, 4096, 4096, 64),
+    Workload("dilated", "128 keys, 8 apart", 1, 8, 4096, 4096, 64),
+    Workload("video", "5 × 9 × 9 of frames of 24 × 24", 1, 8, 4608, 4608, 64),
 )

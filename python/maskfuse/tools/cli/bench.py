@@ -10,6 +10,8 @@ suites:
   backward           forward + backward
   dropout            forward + backward with dropout 0.1
   memory             the peak memory of forward + backward (Linux)
+  grids              neighbourhoods on an image and a video, and a dilated window
+  grids-backward     the same, forward + backward
   variants           the table with odd lengths and other head sizes, groups and layouts
   variants-backward  the same, forward + backward
   sweep              random problems through every interface, worst ratio first
@@ -58,6 +60,8 @@ SUITES: dict[str, Callable[[Settings], Suite]] = {
     "backward": tables.backward,
     "dropout": tables.dropout,
     "memory": tables.memory,
+    "grids": tables.grids,
+    "grids-backward": tables.grids_backward,
     "variants": sweep.variants,
     "variants-backward": sweep.variants_backward,
     "sweep": sweep.sweep,
