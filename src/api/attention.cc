@@ -49,15 +49,16 @@ void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, con
 
 Explanation explain(const ConstView& q, const ConstView& k, const ConstView& v, const Mask& mask,
                     const Options& options) {
-  const Problem problem = make_problem("explain", q, k, v, mask, options);
+  Problem problem = make_problem("explain", q, k, v, mask, options);
+  if (!problem.plan) problem.plan = Plan::of("explain", mask, problem.mask_shape());
   Explanation result;
   const Kernel& kernel = choose_kernel("explain", problem, Job::kForward, {}, &result.passed_over);
   result.kernel = kernel.name;
   if (q.empty()) return result;
   Work work = kernel.work(problem);
   result.method = std::move(work.method);
-  result.computed_pairs = work.pairs;
   result.visible_pairs = mask.count(problem.mask_shape());
+  result.computed_pairs = work.only_visible ? result.visible_pairs : work.pairs;
   return result;
 }
 

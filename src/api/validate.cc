@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "api/key_layout.h"
+#include "backends/cuda/back_end.h"
 #include "core/checks.h"
 #include "core/elements.h"
 #include "core/text.h"
@@ -132,21 +133,15 @@ Problem make_problem(std::string_view call, const ConstView& q, const ConstView&
   problem.threads = options.threads > 0 ? options.threads : get_num_threads();
 
   const MaskShape shape = problem.mask_shape();
-  problem.mask = &mask;
   problem.cuda = &options.cuda;
-  if (q.device.is_host()) {
-    problem.plan = Plan::of(call, mask, shape);
-    check_visible_keys_are_held(call, problem);
-  } else {
+  if (!q.device.is_host()) {
     check_fits(call, mask, shape);
+    problem.scan = cuda::scan_for(mask, problem);
   }
+  if (problem.scan == nullptr) problem.plan = Plan::of(call, mask, shape);
+  if (q.device.is_host()) check_visible_keys_are_held(call, problem);
   const Places::Wanted wanted = {options.alibi.has_value(), problem.scoring.dropout.active()};
   if (wanted.positions || wanted.wholes) problem.places = Places::of(call, mask, shape, wanted);
-  if (options.alibi) {
-    const Numbering& positions = problem.places->view().query_positions;
-    for (int64_t b = 0; b < (positions.sample_stride != 0 ? problem.batch : 1); ++b)
-      problem.offsets.push_back(positions(b, 0));
-  }
   return problem;
 }
 

@@ -13,8 +13,9 @@ enum class Job : uint8_t { kForward, kBackward, kWeights };
 
 /// What a kernel's forward pass would do.
 struct Work {
-  int64_t pairs = 0;   ///< The scores that it computes, visible or not.
-  std::string method;  ///< A few words, such as the size of its tiles.
+  int64_t pairs = 0;          ///< The scores that it computes, visible or not.
+  std::string method;         ///< A few words, such as the size of its tiles.
+  bool only_visible = false;  ///< It computes just the visible pairs, and `pairs` is not set.
 };
 
 /// A kernel that has no weights or no merge leaves those members null.

@@ -11,6 +11,10 @@
 
 namespace maskfuse {
 
+namespace cuda {
+struct Scan;
+}
+
 /// A call that has been validated and planned: what a back end receives.
 struct Problem {
   ConstView q;
@@ -28,10 +32,11 @@ struct Problem {
 
   Scoring scoring;
   std::shared_ptr<const Places> places;  ///< Set only with alibi or dropout.
-  PerSample offsets;                     ///< Of p from i. Set only with alibi.
 
-  const Mask* mask = nullptr;
-  std::shared_ptr<const Plan> plan;  ///< Null on a device, where the mask may have its own already.
+  /// The mask: its plan, or else the one that was scanned on the arrays' device.
+  std::shared_ptr<const Plan> plan;
+  const cuda::Scan* scan = nullptr;
+
   int threads = 1;
   const cuda::Context* cuda = nullptr;
 
@@ -39,7 +44,6 @@ struct Problem {
 
   /// Query heads for each K/V head.
   int64_t group() const { return heads / kv_heads; }
-  int64_t offset(int64_t sample) const { return offsets[offsets.size() == 1 ? 0 : sample]; }
 };
 
 }  // namespace maskfuse

@@ -19,6 +19,6 @@ set_source_files_properties(module.cc machine/fiber.cc PROPERTIES SKIP_PRECOMPIL
 
 # Like nvcc, the compiler fuses the multiplications and additions that it can.
 target_compile_options(cuda_on_host PRIVATE -O2 -ffp-contract=fast -fno-strict-aliasing
-  -Wno-narrowing $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=x86-64-v3>)
+  -Wno-narrowing -Wno-psabi $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=x86-64-v3>)
 set_target_properties(cuda_on_host PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/tests/python/support)

@@ -20,6 +20,7 @@ namespace {
 DType dtype_of(nb::dlpack::dtype dtype) {
   if (dtype == nb::dtype<bool>()) return DType::kBool;
   if (dtype == nb::dtype<int32_t>()) return DType::kInt32;
+  if (dtype == nb::dtype<int64_t>()) return DType::kInt64;
   if (dtype == nb::dtype<float>()) return DType::kFloat32;
   if (dtype == nb::dtype<double>()) return DType::kFloat64;
   return dtype.code == nb::dtype<float>().code ? DType::kFloat16 : DType::kBFloat16;
@@ -58,7 +59,8 @@ struct Named {
             .alibi = array("alibi"),
             .dropout = number<double>("dropout").value_or(0.0),
             .seed = number<uint64_t>("seed"),
-            .cuda = {.deterministic = number<bool>("deterministic").value_or(false)}};
+            .cuda = {.deterministic = number<bool>("deterministic").value_or(false)},
+            .layout = {number<int64_t>("length"), array("pages"), array("starts")}};
   }
 };
 
@@ -81,6 +83,12 @@ void weights(const Mask& mask, const nb::dict& values) {
   attention_weights(named["q"], named["k"], mask, named["weights"], named.options());
 }
 
+auto explanation(const Mask& mask, const nb::dict& values) {
+  const Named named{values};
+  const Explanation result = explain(named["q"], named["k"], named["v"], mask, named.options());
+  return nb::make_tuple(result.kernel, result.visible_pairs, result.computed_pairs);
+}
+
 void merge_parts(const nb::list& outs, const nb::list& lses, nb::handle out, nb::handle lse) {
   const auto views = [](const nb::list& tensors) {
     std::vector<ConstView> result;
@@ -96,6 +104,7 @@ NB_MODULE(cuda_on_host, module) {
   module.def("forward", forward);
   module.def("backward", backward);
   module.def("weights", weights);
+  module.def("explain", explanation);
   module.def("merge", merge_parts);
   module.def("scan", [](nb::handle array) { return cuda::scan(on_device(array)); });
   module.def("take_launches", [] { return std::exchange(stand_in::launches, {}); });

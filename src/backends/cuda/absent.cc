@@ -19,6 +19,8 @@ Mask scan(const ConstView& array, const Context& /*context*/) {
   refuse("from_dense", array.device);
 }
 
+const Scan* scan_for(const Mask& /*mask*/, const Problem& /*problem*/) { return nullptr; }
+
 std::span<const Kernel> kernels(std::string_view call, Device device) { refuse(call, device); }
 
 }  // namespace maskfuse::cuda

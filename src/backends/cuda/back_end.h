@@ -8,4 +8,7 @@ namespace maskfuse::cuda {
 /// Fastest first. A build without CUDA refuses the call.
 std::span<const Kernel> kernels(std::string_view call, Device device);
 
+/// The plan that the mask has on the problem's device already, if the problem's stream can read it.
+const Scan* scan_for(const Mask& mask, const Problem& problem);
+
 }  // namespace maskfuse::cuda

@@ -5,11 +5,26 @@
 namespace maskfuse::cuda {
 namespace {
 
-const int64_t* offsets_on_device(Session& session, const Problem& problem) {
-  if (problem.offsets.size() <= 1) return nullptr;
-  const auto plan = Plan::of("attention", *problem.mask, problem.mask_shape());
-  return resident<const int64_t*>(session, *plan, {}, [&](const int64_t*& offsets, Parcel& parcel) {
-    parcel.add(offsets, problem.offsets);
+void pack(Numbering& numbering, Parcel& parcel) {
+  if (numbering.table == nullptr) return;
+  const int64_t length = numbering.sample_stride != 0 ? numbering.sample_stride : numbering.size;
+  const int64_t padded = round_up<int64_t>(length + 1, kPlacesTile);
+  std::vector<int32_t> table(numbering.size / length * padded);
+  for (int64_t sample = 0; sample < numbering.size / length; ++sample) {
+    std::copy_n(numbering.table + sample * length, length, &table[sample * padded]);
+  }
+  if (numbering.sample_stride != 0) numbering.sample_stride = padded;
+  numbering.size = std::ssize(table);
+  parcel.add(numbering.table, table);
+}
+
+PlacesView upload(Session& session, const Places& places) {
+  return resident<PlacesView>(session, places.derived(), {}, [&](PlacesView& view, Parcel& parcel) {
+    view = places.view();
+    for (Numbering* numbering :
+         {&view.query_positions, &view.key_positions, &view.whole_queries, &view.whole_keys}) {
+      pack(*numbering, parcel);
+    }
   });
 }
 
@@ -19,18 +34,13 @@ Call Call::of(Session& session, const Problem& problem) {
   return {.q = problem.q,
           .k = problem.k,
           .v = problem.v,
-          .bias = problem.scoring.bias,
-          .sinks = problem.scoring.sinks,
-          .alibi = problem.scoring.alibi,
+          .store = problem.store,
           .heads = static_cast<int32_t>(problem.heads),
           .group = static_cast<int32_t>(problem.group()),
           .queries = static_cast<int32_t>(problem.queries),
           .keys = static_cast<int32_t>(problem.keys),
-          .scale = problem.scoring.scale,
-          .softcap = problem.scoring.softcap,
-          .shared_offset = problem.offsets.empty() ? 0 : problem.offsets.front(),
-          .offsets = offsets_on_device(session, problem),
-          .base_dropout = problem.scoring.dropout,
+          .scoring = problem.scoring,
+          .places = problem.places ? upload(session, *problem.places) : PlacesView(),
           .seed_offset = session.context().seed_offset};
 }
 

@@ -2,44 +2,36 @@
 
 #include "backends/cuda/runtime/session.h"
 #include "plan/problem.h"
-#include "score/dropout.h"
 
 namespace maskfuse::cuda {
 
-/// A problem in the form that kernels take by value. An absent array has null data.
+/// Tables of places go on past their last token to the end of the next tile of this size, so that
+/// kernels read whole tiles without a check.
+inline constexpr int32_t kPlacesTile = 128;
+
+/// A problem in the form that kernels take by value, with its tables in device memory.
 struct Call {
   ConstView q;
   ConstView k;
   ConstView v;
-  ConstView bias;
-  ConstView sinks;
-  ConstView alibi;
+  KeyStore store;
 
   int32_t heads;
   int32_t group;
   int32_t queries;
   int32_t keys;
 
-  double scale;
-  double softcap;  ///< 0 for none.
-
-  int64_t shared_offset;
-  const int64_t* offsets;  ///< One for each sample, or null.
-
-  Dropout base_dropout;
+  Scoring scoring;
+  PlacesView places;
   const uint64_t* seed_offset;
 
   static Call of(Session& session, const Problem& problem);
 
-  /// The position p of a query.
-  MASKFUSE_PORTABLE int64_t position(int32_t sample, int32_t query) const {
-    return query + (offsets != nullptr ? offsets[sample] : shared_offset);
-  }
-
-  MASKFUSE_PORTABLE Dropout dropout() const {
-    Dropout result = base_dropout;
-    if (seed_offset != nullptr) result.seed += *seed_offset;
-    return result;
+  /// What `Dropout::keeps` takes for a query.
+  MASKFUSE_PORTABLE uint32_t dropout_stream(int32_t sample, int32_t head, int32_t query) const {
+    Dropout dropout = scoring.dropout;
+    if (seed_offset != nullptr) dropout.seed += *seed_offset;
+    return dropout.row_stream(sample, head, places.whole_queries(sample, query));
   }
 };
 

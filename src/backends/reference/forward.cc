@@ -19,8 +19,8 @@ void for_each_row(const Problem& problem, const Body& body) {
 
 }  // namespace
 
-Work work(const Problem& problem) {
-  return {problem.mask->count(problem.mask_shape()), "a pair at a time, in float64"};
+Work work(const Problem& /*problem*/) {
+  return {.method = "a pair at a time, in float64", .only_visible = true};
 }
 
 void forward(const Problem& problem, const View& out, const std::optional<View>& lse) {

@@ -104,6 +104,16 @@ T min(T left, T right) {
 // The kernels name the whole warp in every mask.
 inline void __syncwarp() { stand_in::sync_warp(); }
 inline void __syncthreads() { stand_in::barrier(0, stand_in::kAllThreads, true); }
+inline int __syncthreads_or(bool vote) {
+  int& any = stand_in::shared<int>(0);
+  any = 0;
+  __syncthreads();
+  any |= int{vote};
+  __syncthreads();
+  const int result = any;
+  __syncthreads();
+  return result;
+}
 
 template <class T>
 T __shfl_sync(unsigned, T value, int lane, int width = stand_in::kLanes) {

@@ -43,8 +43,11 @@ class StandIn:
     def scan(self, array):
         return self.call(cuda_on_host.scan, array, kernels={"scan_row"})
 
-    def run(self, problem, _device=None, *, backward=True, mask=None, **more):
-        """What `Problem.run` gives. `mask` is a native one, and `more` are arrays of the call."""
+    def run(self, problem, _device=None, *, backward=True, mask=None, upstream=None, **more):
+        """What `Problem.run` gives. `mask` is a native one, and `more` are arrays of the call.
+
+        `upstream` takes the place of forward's results in backward.
+        """
         names = ("q", "k", "v", "d_out")
         call = {
             name: LAYOUTS[layout](getattr(problem, name))
@@ -65,6 +68,7 @@ class StandIn:
         if not backward:
             return results
 
+        results |= upstream or {}
         inputs = {name: getattr(problem, name) for name in "qkv"}
         inputs |= {name: call[name] for name in ("bias", "sinks") if name in call}
         for name, x in inputs.items():
@@ -80,6 +84,11 @@ class StandIn:
         call = problem.options | {"q": problem.q, "k": problem.k, "weights": result}
         self.call(cuda_on_host.weights, native(problem.mask), call, kernels={"weigh"})
         return result
+
+    def explain(self, problem, mask):
+        """The kernel's name, the visible pairs and the computed ones."""
+        call = {name: getattr(problem, name) for name in "qkv"}
+        return self.call(cuda_on_host.explain, mask, call, kernels=set())
 
     def merge(self, outs, lses):
         results = [unwritten(x.shape, x.dtype) for x in (outs[0], lses[0])]

@@ -23,6 +23,11 @@ __device__ inline float fast_tanh(float x) {
   return x;
 }
 
+/// Forward and backward share this, so that their scores have the same bits.
+__device__ inline float with_alibi(float element, float slope, int32_t query, int32_t key) {
+  return fmaf(-slope, fabsf(static_cast<float>(query - key)), element);
+}
+
 /// Two 16-bit numbers in one register.
 template <class T>
 struct Pair;

@@ -13,8 +13,8 @@ struct Softmax {
   float total[2] = {};  ///< This thread's share.
   float shrink[2];      ///< What the last tile's new peaks do to earlier weights.
 
-  /// Turns elements into exp(score − peak).
-  template <int kColumns>
+  /// Turns elements into exp(score − peak). With kExact, the peak is always subtracted first.
+  template <bool kExact = false, int kColumns>
   __device__ __forceinline__ void take(Accumulator<kColumns>& tile, float log2_unit) {
     // Two chains for each row, so that neighbouring instructions are independent.
     float tops[4] = {peak[0], peak[0], peak[1], peak[1]};
@@ -32,7 +32,7 @@ struct Softmax {
 
     // One fused multiply-add gives the exponent, off by the offset's rounding. Where that would be
     // more than a trifle, the peak is subtracted first.
-    constexpr float kLargeOffset = 0x1p12F;
+    constexpr float kLargeOffset = kExact ? 0.0F : 0x1p12F;
     if (__any_sync(kWholeWarp, fmaxf(fabsf(offset[0]), fabsf(offset[1])) > kLargeOffset)) {
       unrolled<2>([&](int half) {
         (fabsf(offset[half]) > kLargeOffset ? offset[half] : base[half]) = 0.0F;

@@ -1,8 +1,7 @@
 // Each gradient has thread blocks of its own, which work the tiles out again. So nothing is added
 // up between blocks.
-#include "backends/cuda/plain/baselines.h"
 #include "backends/cuda/plain/plain.h"
-#include "backends/cuda/plain/scores.cuh"
+#include "backends/cuda/plain/softmax.cuh"
 #include "backends/cuda/planning/scheduler.h"
 
 namespace maskfuse::cuda::plain {
@@ -11,10 +10,42 @@ namespace {
 struct Backward {
   Call call;
   Schedule schedule;
-  ConstView lse;
   ConstView d_out;
-  ConstView baselines;
+  RowTerms terms;
+  View softmaxes;  ///< [B, H, Lq, 2]: a probability is exp(score − the first) · the second.
 };
+
+/// Fills in `softmaxes` for one block of queries.
+template <class Real>
+__global__ void __launch_bounds__(kThreads)
+    find_peaks(const __grid_constant__ Backward backward, TaskGrid grid,
+               const __grid_constant__ ConstView lses) {
+  __shared__ Shared<Real> shared;
+  const Call& call = backward.call;
+  const TileIndex strip = strip_of(call, grid[blockIdx.x]);
+  const Inputs own_lses = strip.queries_of(lses);
+  const auto is_large = [&](int row) {
+    return is_too_large(own_lses.read<Real>(row, 0), call.q.dtype);
+  };
+  Softmax<Real> softmax;
+  if (__any_sync(kWholeWarp, is_large(lane()) || is_large(kWarpSize + lane()))) {
+    softmax = softmax_of(shared, call, backward.schedule, strip);
+  }
+  if (patch_column() != 0) return;
+
+  const Results softmaxes = {backward.softmaxes, strip.sample, strip.head, strip.query_block};
+#pragma unroll
+  for (int r = 0; r < kPatch; ++r) {
+    const int row = patch_row() + r;
+    const Normaliser<Real> normaliser = softmax.finish(call, strip.head, r);
+    const bool large = is_large(row) && normaliser.matches(own_lses.read<Real>(row, 0));
+    softmaxes.write(large ? softmax.peak[r] : own_lses.read<Real>(row, 0), row, 0);
+    softmaxes.write(large ? normaliser.factor : 1, row, 1);
+    if (!large) continue;
+    put(normaliser.sink_share, backward.terms.sink_shares, strip.sample, strip.head,
+        strip.query(r));
+  }
+}
 
 enum class Input : uint8_t { kQueries, kKeys, kValues, kBias };
 
@@ -32,15 +63,16 @@ __device__ Patch<Real> pair_gradients(Shared<Real>& shared, const Backward& back
 #pragma unroll
   for (int r = 0; r < kPatch; ++r) {
     const int32_t query = min(tile.query(r), call.queries - 1);
-    const Real lse = *address_of<const Real>(backward.lse, tile.sample, tile.head, query);
+    const Real* const softmax = address_of<Real>(backward.softmaxes, tile.sample, tile.head, query);
     const Real baseline =
-        *address_of<const Real>(backward.baselines, tile.sample, tile.head, query);
+        *address_of<const Real>(backward.terms.baselines, tile.sample, tile.head, query);
 #pragma unroll
     for (int c = 0; c < kPatch; ++c) {
       Real factor = gains(r, c);
       if (input != Input::kValues) factor = factor * result.at[r][c] - baseline;
       if (input == Input::kQueries || input == Input::kKeys) factor *= scores.at[r][c].slope;
-      result.at[r][c] = weight_if(scores.visible(r, c), exp(scores.at[r][c].value - lse) * factor);
+      const Real probability = exp(scores.at[r][c].value - softmax[0]) * softmax[1];
+      result.at[r][c] = weight_if(scores.visible(r, c), probability * factor);
     }
   }
   return result;
@@ -65,10 +97,13 @@ __global__ void __launch_bounds__(kThreads)
       for (int32_t along = run.begin; along < run.end; ++along) {
         const TileIndex tile = {task.sample, head, by_key ? along : task.block,
                                 by_key ? task.block : along};
-        const Inputs other = by_key
-                                 ? tile.queries_of(input == Input::kKeys ? call.q : backward.d_out)
-                                 : tile.keys_of(call.k, call);
-        sums.add(shared, pair_gradients(shared, backward, tile, input), by_key, other, slab);
+        const Patch<Real> pairs = pair_gradients(shared, backward, tile, input);
+        if (by_key) {
+          const ConstView& other = input == Input::kKeys ? call.q : backward.d_out;
+          sums.add(shared, pairs, true, tile.queries_of(other), slab);
+        } else {
+          sums.add(shared, pairs, false, tile.keys_of(call.k, call), slab);
+        }
       }
     }
   }
@@ -100,7 +135,7 @@ __global__ void __launch_bounds__(kThreads)
   const Reach rows(queries, own.row, ceil_div(call.queries, kTile));
   const Reach columns(keys, own_key_block, ceil_div(call.keys, kTile));
 
-  Patch<Real> sums;
+  LongSums<Real> sums;
   TileIndex tile;
   for (tile.sample = samples.begin; tile.sample < samples.end; ++tile.sample) {
     for (tile.head = its_heads.begin; tile.head < its_heads.end; ++tile.head) {
@@ -110,7 +145,8 @@ __global__ void __launch_bounds__(kThreads)
           for (tile.key_block = max(run.begin, columns.begin);
                tile.key_block < min(run.end, columns.end); ++tile.key_block) {
             const Patch<Real> patch = pair_gradients(shared, backward, tile, Input::kBias);
-            for_each_cell([&](int r, int c) { sums.at[r][c] += patch.at[r][c]; });
+            for_each_cell([&](int r, int c) { sums.recent.at[r][c] += patch.at[r][c]; });
+            sums.settle(d_bias.dtype);
           }
         }
       }
@@ -119,7 +155,7 @@ __global__ void __launch_bounds__(kThreads)
 
   auto& cells = shared.sum.weights;
   __syncthreads();
-  for_each_cell([&](int r, int c) { cells[patch_row() + r][patch_column() + c] = sums.at[r][c]; });
+  for_each_cell([&](int r, int c) { cells[patch_row() + r][patch_column() + c] = sums(r, c); });
   __syncthreads();
   const Results results = {d_bias, own.sample, own.head, own.row};
   for (int cell = threadIdx.x; cell < kTile * kTile; cell += kThreads) {
@@ -127,25 +163,29 @@ __global__ void __launch_bounds__(kThreads)
     if (!results.has(cell / kTile, key)) continue;
     const Reach down(queries, cell / kTile, kTile);
     const Reach right(keys, cell % kTile, kTile);
-    Real sum = 0;
+    double sum = 0;
     for (int row = down.begin; row < down.end; ++row) {
       for (int column = right.begin; column < right.end; ++column) sum += cells[row][column];
     }
-    results.write(sum, cell / kTile, key);
+    results.write(static_cast<Real>(sum), cell / kTile, key);
   }
 }
 
 }  // namespace
 
 void backward(Session& session, const Problem& problem, const Upstream& upstream,
-              const Gradients& gradients) {
+              const RowTerms& terms, const Gradients& gradients) {
   const Schedule schedule = schedule_for(session, problem, {kTile, kTile, Pass::kBackward});
-  const Backward backward = {Call::of(session, problem), schedule, upstream.lse, upstream.d_out,
-                             baselines(session, schedule.plan, upstream)};
   const TaskGrid by_query = task_grid(Pass::kForward, problem.batch, problem.kv_heads,
                                       problem.group(), schedule.by_query.blocks);
 
   with_real(problem.q.dtype, [&]<class Real>(Real) {
+    const View softmaxes = view(session.scratch<Real>(2 * row_count(problem.q.shape)),
+                                {problem.batch, problem.heads, problem.queries, 2});
+    const Backward backward = {Call::of(session, problem), schedule, upstream.d_out, terms,
+                               softmaxes};
+    launch(session, find_peaks<Real>, {by_query.count(), kThreads}, backward, by_query,
+           upstream.lse);
     const auto sum_rows = [&](Input input, const TaskGrid& grid, const View& gradient) {
       const int64_t slabs = slabs_of(gradient);
       launch(session, row_gradients<Real>, {grid.count() * slabs, kThreads}, backward, input, grid,

@@ -1,57 +1,9 @@
-#include "backends/cuda/normaliser.cuh"
 #include "backends/cuda/plain/plain.h"
-#include "backends/cuda/plain/scores.cuh"
+#include "backends/cuda/plain/softmax.cuh"
 #include "backends/cuda/planning/scheduler.h"
 
 namespace maskfuse::cuda::plain {
 namespace {
-
-/// The softmax of a patch's rows, a tile at a time.
-template <class Real>
-struct Softmax {
-  Real peak[kPatch] = {-kInfinity<Real>, -kInfinity<Real>, -kInfinity<Real>, -kInfinity<Real>};
-  Real total[kPatch] = {};
-  Real shrink[kPatch];  // What the last tile's new peaks did to earlier weights.
-
-  /// Gives exp(score − peak).
-  __device__ Patch<Real> take(const Scores<Real>& scores) {
-    Patch<Real> weights;
-#pragma unroll
-    for (int r = 0; r < kPatch; ++r) {
-      Real top = peak[r];
-      for (const Score<Real>& score : scores.at[r]) top = max(top, score.value);
-      top = max_across<kPatchesAcross>(top);
-      shrink[r] = top == peak[r] ? 1 : exp(peak[r] - top);
-      peak[r] = top;
-      Real sum = 0;
-#pragma unroll
-      for (int c = 0; c < kPatch; ++c) sum += weights.at[r][c] = weight(scores, r, c);
-      total[r] = fma(total[r], shrink[r], sum_across<kPatchesAcross>(sum));
-    }
-    return weights;
-  }
-
-  __device__ Real weight(const Scores<Real>& scores, int r, int c) const {
-    return scores.visible(r, c) ? exp(scores.at[r][c].value - peak[r]) : 0;
-  }
-
-  __device__ Normaliser<Real> finish(const Call& call, int32_t head, int r) const {
-    return {peak[r], total[r], sink_of<Real>(call.sinks, head)};
-  }
-};
-
-/// Calls visit(tile) along the strip of queries that `tile` lies in.
-template <class Body>
-__device__ __forceinline__ void along_strip(const Schedule& schedule, TileIndex tile,
-                                            const Body& visit) {
-  for (const TileRun& run : schedule.by_query.of(tile.sample, tile.head, tile.query_block)) {
-    for (tile.key_block = run.begin; tile.key_block < run.end; ++tile.key_block) visit(tile);
-  }
-}
-
-__device__ TileIndex strip_of(const Call& call, const Task& task) {
-  return {task.sample, task.kv_head * call.group + task.member, task.block, 0};
-}
 
 template <class Real>
 __global__ void __launch_bounds__(kThreads)
@@ -70,7 +22,7 @@ __global__ void __launch_bounds__(kThreads)
     for_each_cell([&](int r, int c) {
       weights.at[r][c] = weight_if(scores.visible(r, c), weights.at[r][c] * gains(r, c));
     });
-    sums.for_each([&](Real& sum, int r, int) { sum *= softmax.shrink[r]; });
+    sums.scale_rows(softmax.shrink);
     sums.add(shared, weights, false, tile.keys_of(call.v, call), slab);
   });
 
@@ -83,7 +35,7 @@ __global__ void __launch_bounds__(kThreads)
       put(normaliser.lse, lse, strip.sample, strip.head, strip.query(r));
     }
   }
-  sums.for_each([&](Real& sum, int r, int) { sum *= factors[r]; });
+  sums.scale_rows(factors);
   sums.write({out, strip.sample, strip.head, strip.query_block}, slab);
 }
 
@@ -94,10 +46,7 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ Shared<Real> shared;
   const TileIndex strip = strip_of(call, schedule.grid[blockIdx.x]);
 
-  Softmax<Real> softmax;
-  along_strip(schedule, strip, [&](const TileIndex& tile) {
-    softmax.take(Scores<Real>(shared, call, schedule.plan, tile));
-  });
+  const Softmax<Real> softmax = softmax_of(shared, call, schedule, strip);
   Real factors[kPatch];
 #pragma unroll
   for (int r = 0; r < kPatch; ++r) factors[r] = softmax.finish(call, strip.head, r).factor;
@@ -116,6 +65,8 @@ __global__ void __launch_bounds__(kThreads)
 constexpr Tiling kTiling = {kTile, kTile, Pass::kForward};
 
 }  // namespace
+
+Work work(const Problem& problem) { return tiled_work(problem, kTiling); }
 
 void forward(Session& session, const Problem& problem, const View& out, const View& lse) {
   const Schedule schedule = schedule_for(session, problem, kTiling);

@@ -5,19 +5,24 @@
 
 #include <span>
 
+#include "backends/cuda/row_terms.h"
 #include "backends/cuda/runtime/session.h"
-#include "plan/problem.h"
+#include "backends/kernel.h"
 
 namespace maskfuse::cuda::plain {
+
+Work work(const Problem& problem);
 
 /// An `lse` with null data is not written.
 void forward(Session& session, const Problem& problem, const View& out, const View& lse);
 void weights(Session& session, const Problem& problem, const View& weights);
 
-/// Every gradient but that of the sinks.
+RowTerms row_terms(Session& session, const Problem& problem, const Upstream& upstream);
+
+/// Every gradient but that of the sinks, which must come after these.
 void backward(Session& session, const Problem& problem, const Upstream& upstream,
-              const Gradients& gradients);
-void sink_gradient(Session& session, const Problem& problem, const Upstream& upstream,
+              const RowTerms& terms, const Gradients& gradients);
+void sink_gradient(Session& session, const Problem& problem, const RowTerms& terms,
                    const View& d_sinks);
 
 void merge(Session& session, std::span<const ConstView> outs, std::span<const ConstView> lses,

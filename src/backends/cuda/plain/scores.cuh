@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backends/cuda/call.h"
-#include "backends/cuda/plain/patch.cuh"
+#include "backends/cuda/plain/sums.cuh"
 #include "plan/plan_view.h"
 
 namespace maskfuse::cuda::plain {
@@ -18,8 +17,8 @@ struct TileIndex {
   __device__ Inputs queries_of(const ConstView& array) const {
     return {array, sample, head, query_block};
   }
-  __device__ Inputs keys_of(const ConstView& array, const Call& call) const {
-    return {array, sample, head / call.group, key_block};
+  __device__ Keys keys_of(const ConstView& array, const Call& call) const {
+    return {array, call, sample, head / call.group, key_block};
   }
 };
 
@@ -36,31 +35,19 @@ __device__ inline uint32_t shown_cells(const Call& call, const PlanView& plan,
   return cells;
 }
 
-template <class Real>
-struct Score {
-  Real value;  ///< −inf where the pair is hidden.
-  Real slope;  ///< d value / d (q·k)
-};
-
-/// The rarer terms of a score. Out of line, as they would be most of a kernel's code.
+/// Out of line, as the options would be most of a kernel's code.
 template <class Real>
 __device__ __noinline__ Score<Real> with_options(const Call& call, int32_t sample, int32_t head,
-                                                 int32_t query, int32_t key, Score<Real> score) {
-  if (call.softcap != 0) {
-    const auto cap = static_cast<Real>(call.softcap);
-    const Real squashed = tanh(score.value / cap);
-    score = {cap * squashed, score.slope * (1 - squashed * squashed)};
+                                                 int32_t query, int32_t key, Real dot) {
+  const Scoring& scoring = call.scoring;
+  Real penalty = 0;
+  if (scoring.has_alibi()) {
+    const int32_t distance =
+        abs(call.places.query_positions(sample, query) - call.places.key_positions(sample, key));
+    penalty = get<Real>(scoring.alibi, head) * static_cast<Real>(distance);
   }
-  if (call.bias.data != nullptr) {
-    const Real bias = get<Real>(call.bias, sample, head, query, key);
-    if (bias == -kInfinity<Real>) return {bias, 0};
-    score.value += bias;
-  }
-  if (call.alibi.data != nullptr) {
-    const int64_t distance = abs(call.position(sample, query) - key);
-    score.value -= get<Real>(call.alibi, head) * static_cast<Real>(distance);
-  }
-  return score;
+  const Real bias = scoring.has_bias() ? get<Real>(scoring.bias, sample, head, query, key) : 0;
+  return scoring.score(dot, bias, penalty);
 }
 
 template <class Real>
@@ -71,15 +58,14 @@ struct Scores {
                     const TileIndex& tile) {
     const Patch<Real> dots = dot(shared, tile.queries_of(call.q), tile.keys_of(call.k, call));
     const uint32_t cells = shown_cells(call, plan, tile);
-    const auto scale = static_cast<Real>(call.scale);
-    const bool has_options =
-        call.softcap != 0 || call.bias.data != nullptr || call.alibi.data != nullptr;
+    const auto scale = static_cast<Real>(call.scoring.scale);
     for_each_cell([&](int r, int c) {
-      at[r][c] = {scale * dots.at[r][c], scale};
+      at[r][c] = {times(scale, dots.at[r][c]), scale};
       if ((cells >> (kPatch * r + c) & 1) == 0) {
         at[r][c].value = -kInfinity<Real>;
-      } else if (has_options) {
-        at[r][c] = with_options(call, tile.sample, tile.head, tile.query(r), tile.key(c), at[r][c]);
+      } else if (!call.scoring.only_scales()) {
+        at[r][c] =
+            with_options(call, tile.sample, tile.head, tile.query(r), tile.key(c), dots.at[r][c]);
       }
     });
   }
@@ -92,14 +78,14 @@ template <class Real>
 class Gains {
  public:
   __device__ Gains(const Call& call, const TileIndex& tile)
-      : gain_(static_cast<Real>(call.base_dropout.gain)) {
-    if (!call.base_dropout.active()) return;
-    const Dropout dropout = call.dropout();
+      : gain_(static_cast<Real>(call.scoring.dropout.gain)) {
+    if (!call.scoring.dropout.active()) return;
 #pragma unroll 1
     for (int r = 0; r < kPatch; ++r) {
-      const uint32_t stream = dropout.row_stream(tile.sample, tile.head, tile.query(r));
+      const uint32_t stream = call.dropout_stream(tile.sample, tile.head, tile.query(r));
       for (int c = 0; c < kPatch; ++c) {
-        if (!dropout.keeps(stream, tile.key(c))) dropped_ |= 1U << (kPatch * r + c);
+        const int32_t key = call.places.whole_keys(tile.sample, tile.key(c));
+        if (!call.scoring.dropout.keeps(stream, key)) dropped_ |= 1U << (kPatch * r + c);
       }
     }
   }

@@ -23,9 +23,6 @@ struct Scan {
 
 Scan scan_rows(Session& session, const ConstView& array);
 
-/// The mask's scan, if it has one that this session's queue can read.
-const Scan* scan_for(const Session& session, const Problem& problem);
-
 /// A schedule without its tasks, in scratch memory.
 Schedule survey(Session& session, const Scan& scan, int64_t queries, const Tiling& tiling);
 

@@ -1,6 +1,7 @@
 // The mask of an array that was scanned on a device.
 #include <mutex>
 
+#include "backends/cuda/back_end.h"
 #include "backends/cuda/planning/scan.h"
 #include "backends/cuda/runtime/pool.h"
 #include "core/checks.h"
@@ -90,11 +91,11 @@ Mask scan(const ConstView& array, const Context& context) {
                                 concat(kCall, "(", array_text(array), ")"));
 }
 
-const Scan* scan_for(const Session& session, const Problem& problem) {
-  const auto* const scanned = dynamic_cast<const ScannedMask*>(&problem.mask->rule());
+const Scan* scan_for(const Mask& mask, const Problem& problem) {
+  const auto* const scanned = dynamic_cast<const ScannedMask*>(&mask.rule());
   if (scanned == nullptr) return nullptr;
   const Scan& scan = scanned->scan();
-  const Queue& queue = session.queue();
+  const Queue queue = Session(problem.q.device, *problem.cuda).queue();
   // Backward may be captured in a graph of its own, which is replayed after forward's.
   const bool follows = scan.queue == queue || (scan.queue.capturing && queue.capturing &&
                                                scan.queue.device == queue.device);

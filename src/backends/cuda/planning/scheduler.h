@@ -3,12 +3,13 @@
 
 #include "backends/cuda/planning/schedule.h"
 #include "backends/cuda/runtime/session.h"
-#include "plan/problem.h"
+#include "backends/kernel.h"
 
 namespace maskfuse::cuda {
 
-PlanView plan_for(Session& session, const Problem& problem);
-
 Schedule schedule_for(Session& session, const Problem& problem, const Tiling& tiling);
+
+/// The tiles that forward visits, for a problem that is planned on the host.
+Work tiled_work(const Problem& problem, const Tiling& tiling);
 
 }  // namespace maskfuse::cuda

@@ -1,4 +1,4 @@
-// Copies of what the host derives from a plan, made once and kept with it.
+// Copies of what the host derives from a plan or from places, made once and kept with it.
 #pragma once
 
 #include <cstring>
@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "backends/cuda/runtime/session.h"
-#include "plan/plan.h"
+#include "core/memo.h"
+#include "core/portable.h"
 
 namespace maskfuse::cuda {
 
@@ -37,10 +38,10 @@ class Parcel {
   std::vector<std::function<void(std::byte*)>> labels_;
 };
 
-/// The `Pointers` that `pack(pointers, parcel)` fills in, from the plan's memory of this queue and
-/// `variant` if it has them.
+/// The `Pointers` that `pack(pointers, parcel)` fills in, unless `memo` has them for this queue
+/// and `variant`.
 template <class Pointers, class Pack>
-Pointers resident(Session& session, const Plan& plan, const std::array<int64_t, 3>& variant,
+Pointers resident(Session& session, const Memo& memo, const std::array<int64_t, 3>& variant,
                   const Pack& pack) {
   struct Copy {
     Pointers pointers{};
@@ -49,7 +50,7 @@ Pointers resident(Session& session, const Plan& plan, const std::array<int64_t, 
   const Queue& queue = session.queue();
   constexpr int64_t kMaxDevices = 1024;
   const auto stream = queue.capturing ? -1 : static_cast<int64_t>(queue.id);
-  const auto copy = plan.derived().get<Copy>(
+  const auto copy = memo.get<Copy>(
       {stream * kMaxDevices + queue.device, variant[0], variant[1], variant[2]}, [&] {
         Copy made;
         Parcel parcel;

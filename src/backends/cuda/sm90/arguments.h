@@ -12,6 +12,14 @@ inline constexpr int kTileKeys = 128;
 inline constexpr int kForwardQueries = 128;
 inline constexpr int kDecodeRows = 64;
 inline constexpr int kMaxParts = 64;
+inline constexpr int kStretchTiles = 4;
+
+/// The keys that one copy takes: as many as lie evenly spaced, wherever a tile begins.
+constexpr int keys_per_copy(const KeyStore& store) {
+  if (store.kind != KeyStore::Kind::kPaged || store.table.shape[1] == 1) return kTileKeys;
+  const auto rows = static_cast<int>(store.slab_rows % kTileKeys) | kTileKeys;
+  return rows & -rows;
+}
 
 /// Backward's accumulators leave room for fewer queries at the larger head size.
 constexpr int backward_queries(int channels) { return channels == 64 ? 128 : 64; }
@@ -31,11 +39,12 @@ struct Units {
 };
 
 /// Decoding has few queries. A task takes those of several heads, and one part of their keys.
+/// Stretches of kStretchTiles tiles are dealt to kMaxParts parts in turn, so that where a sample's
+/// keys are cut does not depend on how many the call has.
 struct Split {
   int32_t heads;  ///< Of a task.
   int32_t parts;
-  int32_t tiles;  ///< Of a part.
-  float2* sums;   ///< [B, H, parts · Lq]: each part's peak element and total weight.
+  float2* sums;  ///< [B, H, parts · Lq]: each part's peak element and total weight.
 };
 
 struct ForwardArguments {
@@ -68,6 +77,7 @@ struct BackwardArguments {
   View d_q;
   View d_k;
   View d_v;
+  View sink_shares;  ///< Null unless the sinks have a gradient.
   bool deterministic;
 };
 
@@ -78,5 +88,9 @@ void launch_decode(Session& session, const Variant& variant, const ForwardArgume
                    const View& out);
 
 void launch_backward(Session& session, const Variant& variant, const BackwardArguments& arguments);
+
+/// A step of `launch_backward`, which amends the `QueryNumbers` of its entries.
+void launch_find_peaks(Session& session, const Variant& variant, const BackwardArguments& backward,
+                       void* numbers, int64_t entries);
 
 }  // namespace maskfuse::cuda::sm90

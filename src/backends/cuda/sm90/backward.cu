@@ -51,6 +51,7 @@ void launch_backward(Session& session, const Variant& variant, const BackwardArg
     using WithOptions = BackwardLayout<T, kChannels, true>;
     const auto scratch = scratch_for<Bare::kQueries>(session, entries);
     launch(session, begin_backward<T, kChannels>, {entries, kEndThreads}, arguments, scratch);
+    launch_find_peaks(session, variant, arguments, scratch.numbers, entries);
     launch(session, variant.options ? backward_kernel<WithOptions> : backward_kernel<Bare>,
            {blocks, kBackwardThreads, sizeof(typename Bare::Shared)}, arguments, scratch);
     launch(session, end_backward<T, kChannels>, {entries, kEndThreads}, arguments, scratch);

@@ -92,9 +92,9 @@ class BackwardConsumer {
     if constexpr (Layout::kOptions) {
       wait_until_sent();
       wait_for<0>(scores, d_weights);
-      with_options(scores, d_weights, numbers, arguments_,
-                   {job().sample, tile().head, tile().block * kQueries + column_of(lane(), 0)},
-                   job().block * kTileKeys + warp_row() + row_of(lane(), 0));
+      with_options(
+          scores, d_weights, numbers, arguments_,
+          {job().sample, tile().head, job().block * kTileKeys + warp_row() + row_of(lane(), 0)});
       if (partial) hide(scores, bits, 0.0F), hide(d_weights, bits, 0.0F);
     } else {
       wait_for<1>(scores);
@@ -187,8 +187,8 @@ class BackwardConsumer {
     meet(kConsumers,
          kBackwardGroups * kGroupThreads);  // The other group has read the last d score.
     wait_until_sent();
-    store(d_v, arguments_.call.base_dropout.gain, 0, arguments_.d_v_map);
-    store(d_k, arguments_.call.scale, 1, arguments_.d_k_map);
+    store(d_v, arguments_.call.scoring.dropout.gain, 0, arguments_.d_v_map);
+    store(d_k, arguments_.call.scoring.scale, 1, arguments_.d_k_map);
   }
 
   const BackwardArguments& arguments_;

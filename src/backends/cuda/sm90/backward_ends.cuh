@@ -7,23 +7,6 @@ namespace maskfuse::cuda::sm90 {
 
 inline constexpr int kEndThreads = 256;
 
-/// The tile of this thread block, whose number is its entry in the scratch memory.
-struct OwnTile {
-  int32_t sample;
-  int32_t head;
-  int32_t block;
-  bool visited;
-
-  __device__ OwnTile(const BackwardArguments& arguments, uint32_t entry) {
-    const Strips& strips = arguments.schedule.by_query;
-    const uint32_t slice = entry / strips.blocks;
-    sample = slice / arguments.call.heads;
-    head = slice % arguments.call.heads;
-    block = entry % strips.blocks;
-    visited = !strips.of(sample, head, block).empty();
-  }
-};
-
 template <class T>
 __device__ float dot(const uint4& left, const uint4& right) {
   float sum = 0.0F;
@@ -43,8 +26,12 @@ __global__ void __launch_bounds__(kEndThreads)
                    const BackwardScratch<kQueries> scratch) {
   // Backwards, so that the tiles which the main kernel takes first are still in the cache.
   const uint32_t entry = gridDim.x - 1 - blockIdx.x;
-  const OwnTile tile(arguments, entry);
-  if (!tile.visited) return;
+  const QueryBlock tile(arguments.call, arguments.schedule.by_query, entry);
+  QueryNumbers<kQueries>& numbers = scratch.numbers[entry];
+  if (!tile.visited) {
+    if (threadIdx.x == 0) numbers.has_peaks = 0;
+    return;
+  }
   const Call& call = arguments.call;
 
   constexpr int kRowLanes = kChannels / 8;
@@ -78,7 +65,7 @@ __global__ void __launch_bounds__(kEndThreads)
   if (own_round < kRounds && query < call.queries) {
     const PlanView& plan = arguments.schedule.plan;
     lse = *address_of<const float>(arguments.lse, tile.sample, tile.head, query);
-    if (call.sinks.data != nullptr && !plan.sees_any(plan.row(tile.sample, tile.head, query))) {
+    if (call.scoring.has_sinks() && !plan.sees_any(plan.row(tile.sample, tile.head, query))) {
       lse = -kInfinity<float>;
     }
     if (arguments.d_lse.data != nullptr) {
@@ -90,14 +77,17 @@ __global__ void __launch_bounds__(kEndThreads)
     const float sum = sum_across<kRowLanes>(dot<T>(outs[round], d_outs[round]));
     if (round == own_round) baseline = sum - d_lse;
   });
+  const int has_peaks = __syncthreads_or(is_too_large(lse, call.q.dtype));
+  if (threadIdx.x == 0) numbers.has_peaks = has_peaks;
   if (own_round >= kRounds) return;
 
   const bool empty = lse == -kInfinity<float>;
-  QueryNumbers<kQueries>& numbers = scratch.numbers[entry];
+  numbers.peak[slot_of(row)] = 0.0F;
+  numbers.position[slot_of(row)] = call.places.query_positions(tile.sample, query);
   numbers.log2_lse[slot_of(row)] = empty ? kInfinity<float> : lse * kLog2E;
   numbers.baseline[slot_of(row)] = empty ? 0.0F : baseline;
   numbers.dropout_stream[slot_of(row)] =
-      call.base_dropout.active() ? call.dropout().row_stream(tile.sample, tile.head, query) : 0;
+      call.scoring.dropout.active() ? call.dropout_stream(tile.sample, tile.head, query) : 0;
 }
 
 /// Scales and rounds the queries' sums.
@@ -106,7 +96,7 @@ __global__ void __launch_bounds__(kEndThreads)
     end_backward(const __grid_constant__ BackwardArguments arguments,
                  const BackwardScratch<kQueries> scratch) {
   const uint32_t entry = gridDim.x - 1 - blockIdx.x;  // The last to be summed are in the cache.
-  const OwnTile tile(arguments, entry);
+  const QueryBlock tile(arguments.call, arguments.schedule.by_query, entry);
   const View& d_q = arguments.d_q;
   if (!tile.visited) {
     clear_rows(d_q, {tile.sample, tile.head, tile.block * kQueries}, kQueries, threadIdx.x,
@@ -121,7 +111,7 @@ __global__ void __launch_bounds__(kEndThreads)
   const int first_row = (kChannels == 64 ? warp : warp % kGroupWarps) * kWarpRows;
   const int channel = (kChannels == 64 ? 0 : warp / kGroupWarps * kPanelColumns) + 8 * eighth;
   if (channel >= d_q.shape[3]) return;
-  const auto scale = static_cast<float>(arguments.call.scale);
+  const auto scale = static_cast<float>(arguments.call.scoring.scale);
 
   float4 sums[2][kQuad];
   const auto quad_of = [](int round) { return lane() / 8 + 4 * round; };

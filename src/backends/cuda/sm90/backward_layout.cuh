@@ -5,8 +5,8 @@
 // The gradient of the queries is summed in float32 scratch memory.
 #pragma once
 
-#include "backends/cuda/sm90/arguments.h"
-#include "backends/cuda/sm90/tile.cuh"
+#include "backends/cuda/normaliser.cuh"
+#include "backends/cuda/sm90/keys.cuh"
 
 namespace maskfuse::cuda::sm90 {
 
@@ -20,9 +20,28 @@ enum BackwardBarrier { kProducers, kConsumers, kOwnGroup };
 /// For each query of a tile, in the order of `slot_of`.
 template <int kQueries>
 struct alignas(16) QueryNumbers {
-  float log2_lse[kQueries];  ///< +inf for a row that sees nothing.
+  float peak[kQueries];      ///< Taken from each element first. 0 unless the lse is too large.
+  float log2_lse[kQueries];  ///< Of what is then left. +inf for a row that sees nothing.
   float baseline[kQueries];  ///< out · d out − d lse
+  int32_t position[kQueries];
   uint32_t dropout_stream[kQueries];
+  int32_t has_peaks;
+};
+
+/// The tile of queries that has an entry in the scratch memory.
+struct QueryBlock {
+  int32_t sample;
+  int32_t head;
+  int32_t block;
+  bool visited;
+
+  __device__ QueryBlock(const Call& call, const Strips& by_query, uint32_t entry) {
+    const uint32_t slice = entry / by_query.blocks;
+    sample = slice / call.heads;
+    head = slice % call.heads;
+    block = entry % by_query.blocks;
+    visited = !by_query.of(sample, head, block).empty();
+  }
 };
 
 /// A tile of d q, as the consumers hold it: each group has 64 × 64, which lie side by side at head
@@ -58,7 +77,6 @@ struct alignas(16) QueryTile {
   int32_t partial;
   int32_t turn;  ///< In deterministic order: how many blocks of keys come first.
   int32_t head;
-  int32_t block;
 
   // For a partial tile: the queries that see nothing in it, and each warp's keys that each sees.
   alignas(8) uint32_t blind[kQueries / 32];

@@ -46,6 +46,9 @@ __device__ KeyMajorBits<kQueries> bits_of(const QueryTile<kQueries>& tile, int w
 template <int kQueries>
 __device__ __forceinline__ void to_weights(Accumulator<kQueries>& scores,
                                            const QueryNumbers<kQueries>& numbers, float log2_unit) {
+  if (__any_sync(kWholeWarp, numbers.has_peaks)) {
+    with_numbers<kQueries>([&](int i, float peak) { scores.at[i] -= peak; }, numbers.peak);
+  }
   with_numbers<kQueries>(
       [&](int i, float lse) { scores.at[i] = fast_exp2(fmaf(scores.at[i], log2_unit, -lse)); },
       numbers.log2_lse);
@@ -62,53 +65,55 @@ __device__ __forceinline__ void to_d_scores(Accumulator<kQueries>& d_weights,
       numbers.baseline);
 }
 
-/// Both steps under softcap, ALiBi and dropout. `query` and `key` are those of the thread's first
-/// element. The gain of the kept weights is left for the end.
+/// Both steps under softcap, ALiBi and dropout. `key` has the query's head, and the thread's first
+/// key. The gain of the kept weights is left for the end.
 template <int kQueries>
 __device__ __forceinline__ void with_options(Accumulator<kQueries>& scores,
                                              Accumulator<kQueries>& d_weights,
                                              const QueryNumbers<kQueries>& numbers,
                                              const BackwardArguments& arguments,
-                                             const RowIndex& query, int32_t key) {
+                                             const RowIndex& key) {
   const Call& call = arguments.call;
   const Units& units = arguments.units;
-  float slope = 0.0F;
-  float ahead = 0.0F;
-  if (call.alibi.data != nullptr) {
-    slope = get<float>(call.alibi, query.head) / units.unit;
-    ahead = static_cast<float>(call.position(query.sample, query.row) - key);
-  }
+  const auto both_keys = [&](const Numbering& numbering) {
+    return std::array{numbering(key.sample, key.row),
+                      numbering(key.sample, key.row + row_of(0, 1))};
+  };
 
   uint32_t dropped[kQueries / 64] = {};
-  const bool drops = call.base_dropout.active();
+  const bool drops = call.scoring.dropout.active();
   const auto is_dropped = [&](int i) { return (dropped[i / 32] & 1U << i % 32) != 0; };
   if (drops) {
-    const auto gain = static_cast<float>(call.base_dropout.gain);
+    const auto gain = static_cast<float>(call.scoring.dropout.gain);
+    const auto keys = both_keys(call.places.whole_keys);
     with_numbers<kQueries>(
         [&](int i, uint32_t stream) {
-          const bool kept = call.base_dropout.keeps(stream, key + row_of(0, half_of(i)));
+          const bool kept = call.scoring.dropout.keeps(stream, keys[half_of(i)]);
           if (!kept) dropped[i / 32] |= 1U << i % 32;
           d_weights.at[i] *= kept ? gain : 0.0F;
         },
         numbers.dropout_stream);
   }
 
-  const auto both_steps = [&](auto capped) {
+  with_numbers<kQueries>([&](int i, float baseline) { d_weights.at[i] -= baseline; },
+                         numbers.baseline);
+  if (units.squash != 0.0F) {
+    scores.for_each([&](float& element, int i) {
+      element = fast_tanh(element * units.squash);
+      d_weights.at[i] *= fmaf(-element, element, 1.0F);
+    });
+  }
+  if (call.scoring.has_alibi()) {
+    const float slope = get<float>(call.scoring.alibi, key.head) / units.unit;
+    const auto keys = both_keys(call.places.key_positions);
     with_numbers<kQueries>(
-        [&](int i, float lse, float baseline) {
-          float element = scores.at[i];
-          float change = d_weights.at[i] - baseline;
-          if (capped) {
-            element = fast_tanh(element * units.squash);
-            change *= fmaf(-element, element, 1.0F);
-          }
-          element = fmaf(-slope, fabsf(ahead + (column_of(0, i) - row_of(0, half_of(i)))), element);
-          scores.at[i] = fast_exp2(fmaf(element, units.log2_unit, -lse));
-          d_weights.at[i] = scores.at[i] * change;
+        [&](int i, int32_t position) {
+          scores.at[i] = with_alibi(scores.at[i], slope, position, keys[half_of(i)]);
         },
-        numbers.log2_lse, numbers.baseline);
-  };
-  units.squash != 0.0F ? both_steps(std::true_type()) : both_steps(std::false_type());
+        numbers.position);
+  }
+  to_weights(scores, numbers, units.log2_unit);
+  d_weights.for_each([&](float& change, int i) { change *= scores.at[i]; });
   if (drops) scores.for_each([&](float& weight, int i) { weight = is_dropped(i) ? 0.0F : weight; });
 }
 

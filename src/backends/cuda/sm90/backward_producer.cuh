@@ -61,7 +61,7 @@ class BackwardProducer {
         for (int32_t block = run.end; block-- > run.begin; any = true) {
           if (!any && threadIdx.x == 0) prefetch_keys(task);
           load_queries(task, head, block, run.partial);
-          if (!any && threadIdx.x == 0) load_keys(task);
+          if (!any && threadIdx.x == 0) begin_job(task);
         }
       }
     }
@@ -70,11 +70,12 @@ class BackwardProducer {
 
   /// With room for one job only, the keys cannot come before the last job is over.
   __device__ void prefetch_keys(const Task& task) {
+    if (arguments_.call.store.kind != KeyStore::Kind::kStrided) return;
     Layout::Keys::prefetch(arguments_.k_map, first_key(task));
     Layout::Keys::prefetch(arguments_.v_map, first_key(task));
   }
 
-  __device__ void load_keys(const Task& task) {
+  __device__ void begin_job(const Task& task) {
     const Strips& strips = arguments_.schedule.by_key;
     const int32_t group = arguments_.call.group;
     const int32_t distinct = strips.slices.head_stride == 0 ? 1 : group;
@@ -91,8 +92,10 @@ class BackwardProducer {
     shared_.jobs[slot_.index] = job;
     Barrier& filled = shared_.job_ring.filled(slot_);
     filled.arrive_and_expect_tx(2 * sizeof(typename Layout::Keys));
-    shared_.k[slot_.index].load(arguments_.k_map, first_key(task), filled, CacheHint::EVICT_FIRST);
-    shared_.v[slot_.index].load(arguments_.v_map, first_key(task), filled, CacheHint::EVICT_FIRST);
+    load_keys(shared_.k[slot_.index], arguments_.k_map, arguments_.call, first_key(task), filled,
+              CacheHint::EVICT_FIRST);
+    load_keys(shared_.v[slot_.index], arguments_.v_map, arguments_.call, first_key(task), filled,
+              CacheHint::EVICT_FIRST);
     slot_.advance();
   }
 
@@ -116,7 +119,6 @@ class BackwardProducer {
       tile.entry = entry;
       tile.partial = partial;
       tile.head = head;
-      tile.block = block;
       if (arguments_.deterministic) {
         tile.turn = arguments_.schedule.by_query.of(task.sample, head, block).tiles(0, task.block);
       }

@@ -62,7 +62,8 @@ __global__ void join_parts(const Join join) {
     }
   });
 
-  const Normaliser<float> normaliser(peak * join.unit, total, sink_of<float>(join.sinks, head));
+  const Normaliser<float> normaliser(times(peak, join.unit), total,
+                                     sink_of<float>(join.sinks, head));
   const float factor = normaliser.factor * join.gain;
   if (has_channels) {
     *reinterpret_cast<uint2*>(address_of<T>(join.out, sample, head, query, channel)) = {
@@ -81,8 +82,8 @@ void launch_decode(Session& session, const Variant& variant, const ForwardArgume
   with_types(variant, [&]<class T, int kChannels>() {
     launch_forward_kernel<ForwardLayout<T, kChannels, true, true>>(session, arguments);
     launch(session, join_parts<T>, warps(row_count(out.shape)),
-           Join{arguments.out, arguments.split, call.sinks, arguments.units.unit,
-                static_cast<float>(call.base_dropout.gain), out, arguments.lse});
+           Join{arguments.out, arguments.split, call.scoring.sinks, arguments.units.unit,
+                static_cast<float>(call.scoring.dropout.gain), out, arguments.lse});
   });
 }
 

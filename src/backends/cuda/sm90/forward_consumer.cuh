@@ -144,15 +144,15 @@ class ForwardConsumer {
   __device__ __forceinline__ void finish(Sums& sums, Weights& weights, const Rows& rows,
                                          const Softmax& softmax) {
     const Call& call = arguments_.call;
-    const float sink = sink_of<float>(call.sinks, job().head);
+    const float sink = sink_of<float>(call.scoring.sinks, job().head);
     float factors[2];
     uint32_t kept_bits[2];
     unrolled<2>([&](int half) {
       const float total = total_of(rows, softmax, half);
-      const Normaliser<float, true> normaliser(softmax.peak[half] * arguments_.units.unit, total,
-                                               sink);
+      const Normaliser<float, true> normaliser(times(softmax.peak[half], arguments_.units.unit),
+                                               total, sink);
       factors[half] = normaliser.factor;
-      if (Layout::kOptions) factors[half] *= static_cast<float>(call.base_dropout.gain);
+      if (Layout::kOptions) factors[half] *= static_cast<float>(call.scoring.dropout.gain);
       kept_bits[half] = total == 0.0F ? 0 : ~0U;
       const auto [sample, head, query] = query_of(half);
       if (arguments_.lse.data != nullptr && lane() % kQuad == 0 && query < call.queries) {

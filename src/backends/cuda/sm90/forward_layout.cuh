@@ -1,8 +1,7 @@
 // What the producer and the consumers of the forward kernel share.
 #pragma once
 
-#include "backends/cuda/sm90/arguments.h"
-#include "backends/cuda/sm90/tile.cuh"
+#include "backends/cuda/sm90/keys.cuh"
 
 namespace maskfuse::cuda::sm90 {
 
@@ -84,30 +83,42 @@ struct ForwardLayout {
   }
 
   /// The tiles of keys that a job visits.
-  struct Path {
-    Strip strip;
-    int32_t from = 0;
-    int32_t to = INT32_MAX;
-
+  class Path {
+   public:
     __device__ Path(const ForwardArguments& arguments, const ForwardJob& job)
-        : strip(arguments.schedule.by_query.of(job.sample, job.head, kDecode ? 0 : job.block)) {
-      if (!kDecode) return;
-      from = job.block * arguments.split.tiles;
-      to = from + arguments.split.tiles;
-    }
+        : strip_(arguments.schedule.by_query.of(job.sample, job.head, kDecode ? 0 : job.block)),
+          first_(job.block * kStretchTiles) {}
 
-    __device__ int32_t tiles() const { return strip.tiles(from, to); }
+    __device__ int32_t tiles() const {
+      int32_t total = 0;
+#pragma unroll 1
+      for (const TileRun run : strip_) total += own_before(run.end) - own_before(run.begin);
+      return total;
+    }
 
     template <class Body>
     __device__ __forceinline__ void for_each(const Body& body) const {
 #pragma unroll 1
-      for (const TileRun run : strip) {
+      for (const TileRun run : strip_) {
 #pragma unroll 1
-        for (int32_t block = max(run.begin, from); block < min(run.end, to); ++block) {
-          body(KeyTile{block, run.partial});
+        for (int32_t own = own_before(run.begin); own < own_before(run.end); ++own) {
+          const int32_t dealt = own / kStretchTiles * kRound + first_ + own % kStretchTiles;
+          body(KeyTile{kDecode ? dealt : own, run.partial});
         }
       }
     }
+
+   private:
+    static constexpr int32_t kRound = kMaxParts * kStretchTiles;
+
+    /// How many of the tiles before `block` belong to the job's part.
+    __device__ int32_t own_before(int32_t block) const {
+      if (!kDecode) return block;
+      return block / kRound * kStretchTiles + max(0, min(block % kRound - first_, kStretchTiles));
+    }
+
+    Strip strip_;
+    int32_t first_;
   };
 };
 

@@ -116,12 +116,12 @@ class ForwardProducer {
     if (lane() == 0) filled.arrive();
   }
 
-  __device__ static void load(typename Layout::Keys& tile, const CUtensorMap& map,
-                              const RowIndex& first, Barrier& arrived) {
+  __device__ __forceinline__ void load(typename Layout::Keys& tile, const CUtensorMap& map,
+                                       const RowIndex& first, Barrier& arrived) const {
     __syncwarp();  // No lane may still be waiting on a barrier that is about to move on.
     if (lane() != 0) return;
     arrived.arrive_and_expect_tx(sizeof tile);
-    tile.load(map, first, arrived,
+    load_keys(tile, map, arguments_.call, first, arrived,
               Layout::kDecode ? CacheHint::EVICT_FIRST : CacheHint::EVICT_NORMAL);
   }
 
@@ -156,7 +156,7 @@ __device__ inline void fill_empty_blocks(const ForwardArguments& arguments, uint
       const RowIndex first = first_row(base + (__ffs(empty) - 1) * warps);
       clear_rows(arguments.out, first, kForwardQueries, lane(), kWarpSize);
       if (arguments.lse.data == nullptr) continue;
-      const float sink = sink_of<float>(arguments.call.sinks, first.head);
+      const float sink = sink_of<float>(arguments.call.scoring.sinks, first.head);
       const int32_t end = min(first.row + kForwardQueries, arguments.call.queries);
       for (int32_t row = first.row + lane(); row < end; row += kWarpSize) {
         *address_of<float>(arguments.lse, first.sample, first.head, row) = sink;

@@ -11,7 +11,7 @@ class ForwardRows {
   using Scores = Accumulator<kTileKeys>;
 
   __device__ ForwardRows(const ForwardArguments& arguments, const ForwardJob& job, int warp_row)
-      : arguments_(arguments) {
+      : arguments_(arguments), sample_(job.sample) {
     const auto query_of = [&](int half) {
       return Layout::query_in(arguments, job, warp_row + row_of(lane(), half));
     };
@@ -20,12 +20,11 @@ class ForwardRows {
     const Call& call = arguments.call;
     unrolled<2>([&](int half) {
       const auto [sample, head, query] = query_of(half);
-      if (call.alibi.data != nullptr) {
-        slope_[half] = get<float>(call.alibi, head) / arguments.units.unit;
-        position_[half] = call.position(sample, query) - column_of(lane(), 0);
+      if (call.scoring.has_alibi()) {
+        slope_[half] = get<float>(call.scoring.alibi, head) / arguments.units.unit;
+        position_[half] = call.places.query_positions(sample, query);
       }
-      if (call.base_dropout.active())
-        stream_[half] = call.dropout().row_stream(sample, head, query);
+      if (call.scoring.dropout.active()) stream_[half] = call.dropout_stream(sample, head, query);
     });
   }
 
@@ -51,29 +50,41 @@ class ForwardRows {
     if (const float squash = arguments_.units.squash; squash != 0.0F) {
       scores.for_each([&](float& score, int) { score = fast_tanh(score * squash); });
     }
-    if (arguments_.call.alibi.data == nullptr) return;
-    const float ahead[2] = {static_cast<float>(position_[0] - key_block * kTileKeys),
-                            static_cast<float>(position_[1] - key_block * kTileKeys)};
-    scores.for_each([&](float& score, int i) {
-      score = fmaf(-slope_[half_of(i)], fabsf(ahead[half_of(i)] - column_of(0, i)), score);
+    if (!arguments_.call.scoring.has_alibi()) return;
+    for_each_key(arguments_.call.places.key_positions, key_block, [&](int i, int32_t position) {
+      scores.at[i] = with_alibi(scores.at[i], slope_[half_of(i)], position_[half_of(i)], position);
     });
   }
 
   /// The gain of the kept weights is left for the end.
   __device__ __forceinline__ void apply_dropout(Scores& weights, int32_t key_block) const {
-    const Dropout& dropout = arguments_.call.base_dropout;
+    const Dropout& dropout = arguments_.call.scoring.dropout;
     if (!Layout::kOptions || !dropout.active()) return;
-    const uint32_t first_key = key_block * kTileKeys + column_of(lane(), 0);
-    weights.for_each([&](float& weight, int i) {
-      if (!dropout.keeps(stream_[half_of(i)], first_key + column_of(0, i))) weight = 0.0F;
+    for_each_key(arguments_.call.places.whole_keys, key_block, [&](int i, int32_t key) {
+      if (!dropout.keeps(stream_[half_of(i)], key)) weights.at[i] = 0.0F;
     });
   }
 
  private:
+  /// Calls body(i, the number of element i's key).
+  template <class Body>
+  __device__ __forceinline__ void for_each_key(const Numbering& numbers, int32_t key_block,
+                                               const Body& body) const {
+    const int32_t first = key_block * kTileKeys + column_of(lane(), 0);
+    if (numbers.table == nullptr) {
+      const int32_t number = numbers(sample_, first);
+      unrolled<Scores::kCount>([&](int i) { body(i, number + column_of(0, i)); });
+    } else {
+      const int32_t* const own = numbers.table + sample_ * numbers.sample_stride + first;
+      unrolled<Scores::kCount>([&](int i) { body(i, __ldg(own + column_of(0, i))); });
+    }
+  }
+
   const ForwardArguments& arguments_;
+  int32_t sample_;
   Row looked_up_;
   float slope_[2];
-  int64_t position_[2];  // Counted from the thread's first column.
+  int32_t position_[2];
   uint32_t stream_[2];
 };
 

@@ -19,16 +19,25 @@ __device__ void clear_non_finite(Tile<T, kRows, kColumns>& tile) {
   }
 }
 
-/// Which of the 64 rows of `v` from `first` on hold NaN or Inf.
+/// A key's row of values, or null if it has none.
 template <class T>
-__device__ Word non_finite_rows(const ConstView& v, const RowIndex& first) {
+__device__ const T* values_of(const Call& call, int32_t sample, int32_t head, int32_t key) {
+  if (key >= call.keys) return nullptr;
+  const KeyPlace place = call.store.place(sample, key);
+  return call.store.holds(place) ? address_of<const T>(call.v, place.slab, head, place.row)
+                                 : nullptr;
+}
+
+/// Which of the 64 rows of values from `first` on hold NaN or Inf.
+template <class T>
+__device__ Word non_finite_rows(const Call& call, const RowIndex& first) {
   Word bits = 0;
 #pragma unroll 1
   for (int offset = 0; offset < kWordBits; offset += kWarpSize) {
     const int32_t key = first.row + offset + lane();
     const auto* const row =
-        reinterpret_cast<const uint4*>(address_of<const T>(v, first.sample, first.head, key));
-    const int chunks = key < v.shape[2] ? static_cast<int>(v.shape[3]) / 8 : 0;
+        reinterpret_cast<const uint4*>(values_of<T>(call, first.sample, first.head, key));
+    const int chunks = row != nullptr ? static_cast<int>(call.v.shape[3]) / 8 : 0;
     uint32_t found = 0;
 #pragma unroll 1
     for (int index = 0; index < chunks; ++index) {
@@ -41,17 +50,18 @@ __device__ Word non_finite_rows(const ConstView& v, const RowIndex& first) {
   return bits;
 }
 
-/// Adds to a row of `out` the NaN and Inf in those rows of `v` whose bit is set.
+/// Adds to a row of `out` the NaN and Inf in those rows of values whose bit is set.
 template <class T>
-__device__ void add_non_finite(const ConstView& v, const RowIndex& first, Word rows,
-                               const View& out, const RowIndex& result) {
+__device__ void add_non_finite(const Call& call, const RowIndex& first, Word rows, const View& out,
+                               const RowIndex& result) {
 #pragma unroll 1
-  for (int channel = lane(); channel < v.shape[3]; channel += kWarpSize) {
-    const T* const column = address_of<const T>(v, first.sample, first.head, first.row, channel);
+  for (int channel = lane(); channel < call.v.shape[3]; channel += kWarpSize) {
     float sum = 0.0F;
 #pragma unroll 1
     for (Word left = rows; left != 0 && !isnan(sum); left &= left - 1) {
-      const auto value = static_cast<float>(column[(__ffsll(left) - 1) * v.strides[2]]);
+      const int32_t key = first.row + __ffsll(left) - 1;
+      const auto value =
+          static_cast<float>(values_of<T>(call, first.sample, first.head, key)[channel]);
       if (!isfinite(value)) sum += value;
     }
     if (sum == 0.0F) continue;
@@ -70,7 +80,7 @@ __device__ void restore_non_finite(const ForwardArguments& arguments, const Forw
 #pragma unroll 1
     for (int word = tile.block * kWords; tile.partial && word < (tile.block + 1) * kWords; ++word) {
       const RowIndex first = {job.sample, job.head / call.group, word * kWordBits};
-      const Word spoiled = non_finite_rows<T>(call.v, first);
+      const Word spoiled = non_finite_rows<T>(call, first);
 #pragma unroll 1
       for (int base = 0; spoiled != 0 && base < Layout::kRows; base += kWarpSize) {
         const Row row =
@@ -80,7 +90,7 @@ __device__ void restore_non_finite(const ForwardArguments& arguments, const Forw
         for (uint32_t left = __ballot_sync(kWholeWarp, seen != 0); left != 0; left &= left - 1) {
           const int owner = __ffs(left) - 1;
           const RowIndex query = Layout::query_in(arguments, job, base + owner);
-          add_non_finite<T>(call.v, first, __shfl_sync(kWholeWarp, seen, owner), arguments.out,
+          add_non_finite<T>(call, first, __shfl_sync(kWholeWarp, seen, owner), arguments.out,
                             Layout::result_of(arguments, job, query));
         }
       }

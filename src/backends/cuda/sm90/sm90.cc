@@ -8,13 +8,14 @@
 #include "backends/cuda/planning/scheduler.h"
 #include "backends/cuda/sm90/arguments.h"
 #include "backends/cuda/sm90/tensor_map.h"
+#include "core/text.h"
 
 namespace maskfuse::cuda::sm90 {
 namespace {
 
 constexpr int64_t kMaxChannels = 128;
 constexpr int64_t kMaxDecodeQueries = 16;
-constexpr int32_t kLeastPartTiles = 4;
+constexpr Tiling kForwardTiling = {kForwardQueries, kTileKeys, Pass::kForward};
 
 Variant variant_of(const Problem& problem) {
   return {.dtype = problem.q.dtype,
@@ -50,14 +51,11 @@ Schedule counted_schedule(Session& session, const Problem& problem, const Tiling
   return schedule;
 }
 
-/// Where the keys are cut depends on their number alone, so a sample's bits do not depend on
-/// others.
 Split split_of(const Problem& problem, const PlanView& plan) {
   auto heads = static_cast<int32_t>(plan.head_stride == 0 ? problem.group() : 1);
   while (problem.group() % heads != 0 || heads * problem.queries > kDecodeRows) --heads;
-  const auto all_tiles = static_cast<int32_t>(ceil_div<int64_t>(problem.keys, kTileKeys));
-  const int32_t tiles = std::max(kLeastPartTiles, ceil_div(all_tiles, kMaxParts));
-  return {.heads = heads, .parts = ceil_div(all_tiles, tiles), .tiles = tiles};
+  const int64_t stretches = ceil_div<int64_t>(problem.keys, kStretchTiles * kTileKeys);
+  return {.heads = heads, .parts = static_cast<int32_t>(std::min<int64_t>(stretches, kMaxParts))};
 }
 
 void decode(Session& session, const Problem& problem, ForwardArguments& arguments) {
@@ -88,23 +86,30 @@ std::string why_not(const Session& session, const Problem& problem, std::span<co
   if (size_of(problem.q.dtype) != 2) return "it takes float16 and bfloat16";
   if (!fits(problem.head_size) || !fits(problem.value_size))
     return "it takes head sizes that are multiples of 8, up to 128";
-  if (problem.keys == 0) return "there are no keys";
+  if (problem.keys == 0 || problem.k.empty()) return "there are no keys";
   if (scoring.has_bias()) return "it takes no bias";
   if (!moderate(scoring.scale) || (scoring.has_softcap() && !moderate(scoring.softcap)))
     return "it takes a scale and a softcap between 2^-30 and 2^30";
   return std::ranges::all_of(results, is_mappable) ? "" : "the results' rows are not aligned";
 }
 
+Work work(const Problem& problem) {
+  if (problem.queries > kMaxDecodeQueries) return tiled_work(problem, kForwardTiling);
+  const Split split = split_of(problem, problem.plan->view());
+  return {tiled_work(problem, {kDecodeRows, kTileKeys, Pass::kForward}).pairs / split.heads,
+          concat("decoding, with the queries of ", split.heads, " heads in tiles of ", kDecodeRows,
+                 " x ", kTileKeys, ", and the keys in ", split.parts, " parts")};
+}
+
 void forward(Session& session, const Problem& problem, const View& out, const View& lse) {
   const Call call = call_of(session, problem);
-  ForwardArguments arguments = {
-      .k_map = map_of(call.k, kTileKeys),
-      .v_map = map_of(call.v, kTileKeys),
-      .call = call,
-      .units = units_of(problem),
-      .schedule = counted_schedule(session, problem, {kForwardQueries, kTileKeys, Pass::kForward}),
-      .out = out,
-      .lse = lse};
+  ForwardArguments arguments = {.k_map = map_of(call.k, keys_per_copy(call.store)),
+                                .v_map = map_of(call.v, keys_per_copy(call.store)),
+                                .call = call,
+                                .units = units_of(problem),
+                                .schedule = counted_schedule(session, problem, kForwardTiling),
+                                .out = out,
+                                .lse = lse};
   if (problem.queries <= kMaxDecodeQueries) return decode(session, problem, arguments);
   arguments.q_map = map_of(call.q, kForwardQueries);
   arguments.out_map = map_of(out, kWarpRows);
@@ -112,15 +117,15 @@ void forward(Session& session, const Problem& problem, const View& out, const Vi
 }
 
 void backward(Session& session, const Problem& problem, const Upstream& upstream,
-              const Gradients& gradients) {
+              const RowTerms& terms, const Gradients& gradients) {
   const Variant variant = variant_of(problem);
   const int queries = backward_queries(variant.channels);
   const Call call = call_of(session, problem);
   const ConstView d_out = mappable(session, upstream.d_out);
   BackwardArguments arguments = {
       .q_map = map_of(call.q, queries),
-      .k_map = map_of(call.k, kTileKeys),
-      .v_map = map_of(call.v, kTileKeys),
+      .k_map = map_of(call.k, keys_per_copy(call.store)),
+      .v_map = map_of(call.v, keys_per_copy(call.store)),
       .d_out_map = map_of(d_out, queries),
       .d_k_map = map_of(gradients.d_k, kWarpRows),
       .d_v_map = map_of(gradients.d_v, kWarpRows),
@@ -134,6 +139,7 @@ void backward(Session& session, const Problem& problem, const Upstream& upstream
       .d_q = gradients.d_q,
       .d_k = gradients.d_k,
       .d_v = gradients.d_v,
+      .sink_shares = terms.sink_shares,
       .deterministic = session.context().deterministic};
   // A block of keys then waits for those before it, so they must have been taken first.
   if (arguments.deterministic) arguments.schedule.order = nullptr;

@@ -47,12 +47,12 @@ struct alignas(1024) Tile {
   uint4 chunks[kPanels][kRows][kPanelChunks];
 
   /// Begins to copy in the rows from `first`. One thread calls this, having told the barrier how
-  /// many bytes to expect.
+  /// many bytes to expect. A map of fewer rows than the tile fills those from `to_row` on.
   __device__ void load(const CUtensorMap& map, const RowIndex& first, Barrier& arrived,
-                       CacheHint hint = CacheHint::EVICT_NORMAL) {
+                       CacheHint hint = CacheHint::EVICT_NORMAL, int to_row = 0) {
     unrolled<kPanels>([&](int panel) {
       cute::SM90_TMA_LOAD_4D::copy(&map, reinterpret_cast<uint64_t*>(&arrived),
-                                   static_cast<uint64_t>(hint), chunks[panel],
+                                   static_cast<uint64_t>(hint), chunks[panel][to_row],
                                    panel * kPanelColumns, first.row, first.head, first.sample);
     });
   }

@@ -60,3 +60,14 @@ def test_more_parts_than_one_launch_merges(gpu):
     ]
     out, lse = gpu.merge(*([part[name] for part in parts] for name in ("out", "lse")))
     Judge(problem).check({"out": out, "lse": lse})
+
+
+@pytest.mark.parametrize(
+    ("family", "q_len", "computed"),
+    [("sm90", 256, 2 * 3 * 128**2), ("sm90", 1, 2 * 64 * 128), ("plain", 256, 2 * 10 * 64**2)],
+)
+def test_explain_counts_the_tiles(q_len, computed, family, gpu):
+    problem = sized_problem(np.random.default_rng(0), torch.float16, (1, 2, q_len, 256), kv_heads=1)
+    array = torch.ones(q_len, 256).tril(256 - q_len).bool()
+    for mask in native(mf.causal()), gpu.scan(array):
+        assert gpu.explain(problem, mask) == (f"cuda-{family}", 2 * array.sum(), computed)

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "maskfuse/view.h"
+
+namespace maskfuse::cuda {
+
+/// What backward needs of each row, as arrays [B, H, Lq] of the wide dtype in scratch memory.
+struct RowTerms {
+  /// With P the probabilities, d score = P · (dP − baseline), where baseline = out · d out − d lse.
+  View baselines;
+
+  /// The sink's probability, by the log-sum-exp. A kernel that finds that too large corrects it.
+  View sink_shares;
+};
+
+}  // namespace maskfuse::cuda
