@@ -3,10 +3,16 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
+# DLPack's makers ship its header in this package. Debian's is too old to have the exchange API.
+execute_process(COMMAND ${Python_EXECUTABLE} -c
+  "from importlib.metadata import distribution as d; print(d('apache-tvm-ffi').locate_file('tvm_ffi'))"
+  OUTPUT_VARIABLE tvm_ffi OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_native PRIVATE maskfuse)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)  # For the benchmark's probes.
+target_include_directories(_native SYSTEM PRIVATE ${tvm_ffi}/include)
 target_compile_definitions(_native PRIVATE MASKFUSE_VERSION="${PROJECT_VERSION}")
 install(TARGETS _native LIBRARY DESTINATION maskfuse COMPONENT python)
 

@@ -1,24 +1,32 @@
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "gil.h"
+#include "maskfuse/limits.h"
 #include "options.h"
 #include "pages.h"
+#include "tensors.h"
 
 namespace maskfuse::python {
 namespace {
 
-void forward(const Input& q, const Input& k, const Input& v, std::optional<int64_t> slots,
-             const Settings& settings, const Output& out, const std::optional<Output>& lse) {
+/// The members of `KeyLayout`, in order.
+using LayoutValues = std::tuple<std::optional<int64_t>, std::optional<Input>, std::optional<Input>>;
+
+void forward(const Input& q, const Input& k, const Input& v,
+             const std::optional<LayoutValues>& layout, const Settings& settings, const Output& out,
+             const std::optional<Output>& lse) {
   constexpr std::string_view kCall = "attention";
-  std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k), view_of(kCall, "v", v)};
-  if (slots) {
-    for (ConstView& array : std::span(inputs).last(2))
-      array.shape[2] = std::min(array.shape[2], *slots);
+  const std::array inputs = {view_of(kCall, "q", q), view_of(kCall, "k", k),
+                             view_of(kCall, "v", v)};
+  Options options = options_of(kCall, settings);
+  if (layout) {
+    const auto& [length, pages, starts] = *layout;
+    options.layout = {length, view_of(kCall, "pages", pages), view_of(kCall, "starts", starts)};
   }
   attention(inputs[0], inputs[1], inputs[2], mask_of(settings),
-            with_huge_pages(view_of(kCall, "out", out)), options_of(kCall, settings),
-            view_of(kCall, "lse", lse));
+            with_huge_pages(view_of(kCall, "out", out)), options, view_of(kCall, "lse", lse));
 }
 
 using UpstreamArrays = std::tuple<Input, Input, Input, std::optional<Input>>;
@@ -62,8 +70,10 @@ void merge_parts(const std::vector<Input>& outs, const std::vector<Input>& lses,
 }  // namespace
 
 void bind_attention(nb::module_& module) {
+  module.attr("max_head_size") = kMaxHeadSize;
+  module.def("are_plain", &are_plain);
+  module.def("in_memory", &in_memory);
   module.def("attention", &forward, ReleaseGil());
-  module.def("offer_pages", [](const Output& bytes) { return offer_pages(bytes.view); });
   module.def("attention_backward", &backward, ReleaseGil());
   module.def("attention_weights", &weights, ReleaseGil());
   module.def("merge", &merge_parts, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),

@@ -25,10 +25,4 @@ inline View with_huge_pages(const View& result) {
   return result;
 }
 
-/// Lets the system take back the pages of these bytes if it runs short before they are next
-/// written. Gives whether it agreed.
-inline bool offer_pages(const View& bytes) {
-  return madvise(bytes.data, bytes.shape[0], MADV_FREE) == 0;
-}
-
 }  // namespace maskfuse::python

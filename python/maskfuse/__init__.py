@@ -1,6 +1,9 @@
 """Composable attention masks, and fused attention on only what they leave visible."""
 
-from maskfuse import _native, hf
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from maskfuse import _import_hook, _native
 from maskfuse._attention import attention, attention_weights, merge
 from maskfuse._explain import Explanation, explain
 from maskfuse._threads import get_num_threads, set_num_threads
@@ -58,3 +61,20 @@ __all__ = [
     "tree",
     "window",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    """`maskfuse.hf` is built on this package, so it is imported on first use."""
+    if name != "hf":
+        raise AttributeError(f"module 'maskfuse' has no attribute {name!r}")
+    return _import_module("maskfuse.hf")
+
+
+def _load_torch_layer(torch: _Any) -> None:
+    """So that `torch.load` reads masks and saved programs, whichever package is imported first."""
+    if torch.__version__ >= "2.11.0a0":
+        _import_module("maskfuse.torch")
+        torch.serialization.add_safe_globals([KVCache])
+
+
+_import_hook.when_imported("torch", _load_torch_layer)

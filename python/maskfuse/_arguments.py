@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskfuse import _bridge, _native
 from maskfuse._arrays import is_tensor
 
 _LEAST, _MOST = -(2**63), 2**63 - 1
@@ -15,6 +16,8 @@ _READABLE = frozenset(map(np.dtype, ("bool", "int32", "int64", "float16", "float
 
 
 def integer(call: str, name: str, value: Any) -> int:
+    if type(value) is not int:
+        value = _in_memory(call, name, value)
     try:
         whole = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
     except TypeError:
@@ -30,14 +33,20 @@ def number(call: str, name: str, value: Any) -> float:
     if not isinstance(value, (int, float)) and not _is_real_scalar(value):
         raise TypeError(f"{call}: {name} is {value!r}; it must be a number that needs no gradient")
     try:
-        return float(value)
+        return float(_in_memory(call, name, value))
     except OverflowError:
         raise ValueError(f"{call}: {name} is too large for a float; it must be finite") from None
 
 
+def _in_memory(call: str, name: str, value: Any) -> Any:
+    is_read = is_tensor(value) and not _bridge.tracing()
+    return _native.in_memory(call, name, value) if is_read else value
+
+
 def _is_real_scalar(value: Any) -> bool:
     if is_tensor(value):
-        return not (value.ndim or value.requires_grad or value.is_complex())
+        tangent = sys.modules["torch"].autograd.forward_ad.unpack_dual(value).tangent
+        return not (value.ndim or value.requires_grad or value.is_complex()) and tangent is None
     if isinstance(value, np.ndarray | np.generic):
         return value.ndim == 0 and value.dtype.kind in "biuf"
     return hasattr(value, "__float__")
@@ -52,7 +61,7 @@ def is_left(call: str, side: Any) -> bool:
 def host_array(call: str, name: str, value: Any) -> NDArray[Any]:
     """A NumPy array of numbers, which may share the value's memory."""
     if is_tensor(value):
-        value = _values_of(call, name, value)
+        value = _bridge.values_of(call, name, value)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -63,16 +72,6 @@ def host_array(call: str, name: str, value: Any) -> NDArray[Any]:
             "it must be a list, array or tensor of numbers"
         )
     return array
-
-
-def _values_of(call: str, name: str, tensor: Any) -> Any:
-    torch = sys.modules["torch"]
-    while torch._C._functorch.is_gradtrackingtensor(tensor):  # As under `torch.func.grad`.
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    if torch._C._functorch.is_batchedtensor(tensor):
-        raise TypeError(f"{call}: vmap maps over {name}; give the whole batch in one call instead")
-    with torch._C._DisableFuncTorch():
-        return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
 
 
 def integers(call: str, name: str, value: Any) -> NDArray[np.int64]:
@@ -88,6 +87,8 @@ def per_sample(call: str, name: str, value: Any) -> list[int]:
     """One integer for all samples, or one for each."""
     if type(value) is int:
         return [integer(call, name, value)]
+    if is_tensor(value):
+        value = _bridge.values_of(call, name, value)
     numbers = value.tolist() if getattr(value, "ndim", None) == 1 else value
     if type(numbers) is list and set(map(type, numbers)) == {int}:  # Spares NumPy's conversions.
         integer(call, name, min(numbers))

@@ -16,14 +16,9 @@ def is_tensor(value: object) -> TypeGuard["torch.Tensor"]:
 
 
 def is_plain_on_host(value: Any) -> bool:
-    """Whether it is a CPU tensor that no subclass or `torch.func` transform stands in front of."""
+    """Whether it is a CPU tensor, and of no subclass."""
     torch = sys.modules.get("torch")
-    return (
-        torch is not None
-        and type(value) is torch.Tensor
-        and value.is_cpu
-        and not torch._C._are_functorch_transforms_active()
-    )
+    return torch is not None and type(value) is torch.Tensor and value.is_cpu
 
 
 def is_bool(array: Any) -> bool:

@@ -1,30 +1,28 @@
 """The public attention calls."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from maskfuse import _calls
+from maskfuse import _bridge, _calls
 from maskfuse._arrays import is_tensor, mixed_kinds
-from maskfuse._options import checked_options
+from maskfuse._options import Options, checked_options, takes_options
 from maskfuse.masks.mask import Mask, as_mask
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
+
+@takes_options
 def attention(
     q: Any,
     k: Any,
     v: Any,
     mask: Any = None,
     *,
-    scale: float | None = None,
-    bias: Any = None,
-    softcap: float | None = None,
-    sinks: Any = None,
-    alibi: Any = None,
-    dropout: float = 0.0,
-    seed: int | None = None,
     return_lse: bool = False,
+    **options: "Unpack[Options]",
 ) -> Any:
     """softmax(scores) · v over the keys that the mask shows. A row that sees none gives zeros.
 
@@ -35,7 +33,8 @@ def attention(
     """
     if mask is not None and not isinstance(mask, Mask):
         mask = as_mask("attention", mask)
-    options = checked_options("attention", q, scale, bias, softcap, sinks, alibi, dropout, seed)
+    if options:
+        options = checked_options("attention", q, options)
     return attend(q, k, v, mask, options, return_lse)
 
 
@@ -44,42 +43,32 @@ def attend(
     k: Any,
     v: Any,
     mask: Mask | None,
-    options: _calls.Options,
+    options: Options,
     return_lse: bool,
-    slots: int | None = None,
+    layout: _calls.Layout | None = None,
 ) -> Any:
     """`attention`, once its mask and options are checked."""
     if is_tensor(q):
-        import maskfuse._torch as tensors
-
-        out, lse = tensors.attention(q, k, v, mask, options, return_lse, slots)
+        out, lse = _bridge.attention(q, k, v, mask, options, return_lse, layout)
     else:
         _check_arrays("attention", "q, k and v", q, k, v)
-        out, lse = _calls.forward(q, k, v, mask, options, return_lse, slots)
+        out, lse = _calls.forward(q, k, v, mask, options, return_lse, layout)
     return (out, lse) if return_lse else out
 
 
+@takes_options
 def attention_weights(
     q: Any,
     k: Any,
     mask: Any = None,
-    *,
-    scale: float | None = None,
-    bias: Any = None,
-    softcap: float | None = None,
-    sinks: Any = None,
-    alibi: Any = None,
-    dropout: float = 0.0,
-    seed: int | None = None,
+    **options: "Unpack[Options]",
 ) -> Any:
     """The weights [B, H, Lq, Lk] that `attention` gives the values. Hidden pairs are exactly 0."""
     call = "attention_weights"
     mask = None if mask is None else as_mask(call, mask)
-    options = checked_options(call, q, scale, bias, softcap, sinks, alibi, dropout, seed)
+    options = checked_options(call, q, options)
     if is_tensor(q):
-        import maskfuse._torch as tensors
-
-        return tensors.weights(q, k, mask, options)
+        return _bridge.weights(q, k, mask, options)
     _check_arrays(call, "q and k", q, k)
     return _calls.weights(q, k, mask, options)
 
@@ -93,9 +82,7 @@ def merge(outs: Iterable[Any], lses: Iterable[Any]) -> tuple[Any, Any]:
     if not outs:
         raise ValueError("merge: outs is empty; give at least one part")
     if is_tensor(outs[0]):
-        import maskfuse._torch as tensors
-
-        out, lse = tensors.merge(outs, lses)
+        out, lse = _bridge.merge(outs, lses)
         return out, lse
     _check_arrays("merge", "outs and lses", *outs, *lses)
     return _calls.merge(outs, lses)

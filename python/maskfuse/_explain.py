@@ -1,11 +1,14 @@
 """Which kernel a call takes, and how well its work fits the mask."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from maskfuse import _calls, _native
-from maskfuse._options import checked_options
+from maskfuse._options import Options, checked_options, takes_options
 from maskfuse.masks.mask import as_mask
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 @dataclass(frozen=True)
@@ -31,26 +34,22 @@ class Explanation:
         return "\n".join([*lines, f"visible: {pairs} ({self.visible_share:.0%})"])
 
 
+@takes_options
 def explain(
     q: Any,
     k: Any,
     v: Any,
     mask: Any = None,
     *,
-    scale: float | None = None,
-    bias: Any = None,
-    softcap: float | None = None,
-    sinks: Any = None,
-    alibi: Any = None,
-    dropout: float = 0.0,
-    seed: int | None = None,
     return_lse: bool = False,
+    **options: "Unpack[Options]",
 ) -> Explanation:
     """The kernel that `attention` takes with these arguments, why it takes no faster one, and the
     share of its work that is on visible pairs. It plans the mask, and computes no attention."""
     mask = None if mask is None else as_mask("explain", mask)
-    options = checked_options("explain", q, scale, bias, softcap, sinks, alibi, dropout, seed or 0)
+    options = checked_options("explain", q, options)
+    options.setdefault("seed", 0)
     kernel, method, passed_over, *pairs = _native.explain(
-        q, k, v, _calls._settings(q, mask, options)
+        q, k, v, _calls.settings(q, mask, options)
     )
     return Explanation(kernel, method, dict(passed_over), *pairs)

@@ -1,65 +1,28 @@
-"""Checking the keyword options of the attention calls."""
+"""The keyword options of the attention calls. They are declared here, and nowhere else."""
 
+import inspect
 import secrets
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, get_type_hints
 
 import numpy as np
 
+from maskfuse import _native
 from maskfuse._arguments import host_array, integer, number
 from maskfuse._arrays import is_tensor
-from maskfuse._calls import Options
 from maskfuse._tracing import tracing
 from maskfuse.masks.mask import Mask
 
-_DEFAULTS = Options()
+Call = TypeVar("Call", bound=Callable[..., Any])
 
 
-def checked_options(
-    call: str,
-    q: Any,
-    scale: Any,
-    bias: Any,
-    softcap: Any,
-    sinks: Any,
-    alibi: Any,
-    dropout: Any,
-    seed: Any,
-) -> Options:
-    """Numbers as floats, and arrays in q's kind. For tensors, a missing seed is drawn later."""
-    dropout = number(call, "dropout", dropout)
-    if scale is bias is softcap is sinks is alibi is seed is None and not dropout:
-        return _DEFAULTS
-    if seed is None:
-        seed = secrets.randbits(62) if dropout and not is_tensor(q) else None
-    elif not tracing():  # There it may be symbolic.
-        seed = _seed(call, seed)
-    if is_tensor(alibi) and alibi.requires_grad and sys.modules["torch"].is_grad_enabled():
-        raise ValueError(
-            f"{call}: alibi needs a gradient, which it cannot get; use bias= to learn it"
-        )
-    return Options(
-        None if scale is None else number(call, "scale", scale),
-        None if bias is None else _beside(call, "bias", bias, q),
-        None if softcap is None else number(call, "softcap", softcap),
-        None if sinks is None else _beside(call, "sinks", sinks, q),
-        None if alibi is None else _beside(call, "alibi", alibi, q),
-        dropout,
-        seed,
-    )
+def _number(call: str, name: str, value: Any, q: Any) -> float:
+    return number(call, name, value)
 
 
-def _seed(call: str, seed: Any) -> Any:
-    """Any 64 bits, as a signed integer. `torch.seed()` gives unsigned ones."""
-    if is_tensor(seed) and seed.ndim == 0 and seed.dtype is sys.modules["torch"].int64:
-        return seed.clone()  # Left unread, since it may be on a GPU.
-    if isinstance(seed, int | np.uint64) and 2**63 <= int(seed) < 2**64:
-        return int(seed) - 2**64
-    return integer(call, "seed", seed)
-
-
-def _beside(call: str, name: str, value: Any, q: Any) -> Any:
-    """An option's array, of the same kind as q."""
+def _array(call: str, name: str, value: Any, q: Any) -> Any:
+    """Of the same kind as q."""
     if isinstance(value, Mask):
         raise TypeError(f"{call}: {name} is a mask; it must be an array. Pass a mask as mask=")
     if is_tensor(value):
@@ -78,3 +41,74 @@ def _beside(call: str, name: str, value: Any, q: Any) -> Any:
         return array
     # A copy, since torch takes neither read-only nor reversed arrays.
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C")).to(q.device)
+
+
+def _fixed_array(call: str, name: str, value: Any, q: Any) -> Any:
+    if is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ValueError(
+            f"{call}: {name} needs a gradient, which it cannot get; use bias= to learn it"
+        )
+    return _array(call, name, value, q)
+
+
+def _seed(call: str, name: str, seed: Any, q: Any) -> Any:
+    """Any 64 bits, as a signed integer. `torch.seed()` gives unsigned ones."""
+    if isinstance(seed, int | np.uint64) and 2**63 <= seed < 2**64:
+        return int(seed) - 2**64
+    if tracing():  # There it may be symbolic.
+        return seed
+    if is_tensor(seed) and seed.ndim == 0 and seed.dtype is sys.modules["torch"].int64:
+        return _native.in_memory(call, name, seed).clone()  # Unread, since it may be on a GPU.
+    return integer(call, name, seed)
+
+
+class Kind(NamedTuple):
+    check: Callable[[str, str, Any, Any], Any]
+    schema: str  # Its type in a PyTorch operator.
+    default: Any = None
+
+
+class Options(TypedDict, total=False):
+    """Saved torch.export programs hold these in this order."""
+
+    scale: Annotated[float | None, Kind(_number, "float?")]
+    bias: Annotated[Any, Kind(_array, "Tensor?")]
+    softcap: Annotated[float | None, Kind(_number, "float?")]
+    sinks: Annotated[Any, Kind(_array, "Tensor?")]
+    alibi: Annotated[Any, Kind(_fixed_array, "Tensor?")]
+    dropout: Annotated[float, Kind(_number, "float", 0.0)]
+    seed: Annotated[Any, Kind(_seed, "Tensor?")]
+
+
+_HINTS = get_type_hints(Options, include_extras=True)
+KINDS: dict[str, Kind] = {name: hint.__metadata__[0] for name, hint in _HINTS.items()}
+
+
+def takes_options(call: Call) -> Call:
+    """Has `help` show each option in place of `**options`."""
+    signature = inspect.signature(call)
+    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    options = [
+        inspect.Parameter(name, keyword, default=kind.default, annotation=_HINTS[name].__origin__)
+        for name, kind in KINDS.items()
+    ]
+    parameters = sorted([*options, *own], key=lambda parameter: parameter.kind)
+    call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return call
+
+
+def checked_options(call: str, q: Any, given: Options) -> Options:
+    """Those that are set: numbers as floats, and arrays in q's kind.
+
+    For tensors, a missing seed is drawn later.
+    """
+    options: Any = {}
+    for name, value in given.items():
+        if name not in KINDS:
+            raise TypeError(f"{call}() got an unexpected keyword argument {name!r}")
+        if value is not None or KINDS[name].default is not None:
+            options[name] = KINDS[name].check(call, name, value, q)
+    if options and options.get("dropout") and "seed" not in options and not is_tensor(q):
+        options["seed"] = secrets.randbits(62)
+    return options  # type: ignore[no-any-return]

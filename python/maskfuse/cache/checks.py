@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from maskfuse import _bridge
 from maskfuse._arrays import is_tensor, mixed_kinds
 from maskfuse._tracing import tracing
 
@@ -14,11 +15,8 @@ def checked_tokens(call: str, k: Any, v: Any, held: tuple[Any, ...]) -> Any:
     model = held[0] if held else k
     if is_tensor(k) and is_tensor(v) and is_tensor(model):
         refuse_gradient(call, k, v)
-        if sys.modules["torch"]._C._is_any_autocast_enabled():
-            from maskfuse._torch import autocast
-
-            return autocast(k, v)
-    elif not all(isinstance(array, np.ndarray) for array in (k, v, model)):
+        return _bridge.autocast(k, v)
+    if not all(isinstance(array, np.ndarray) for array in (k, v, model)):
         raise mixed_kinds(call, "k, v and what the cache holds", (k, v, *held[:1]))
     return k, v
 

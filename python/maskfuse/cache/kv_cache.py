@@ -4,16 +4,19 @@ import copy
 import os
 import threading
 import weakref
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from maskfuse import _native
 from maskfuse._arguments import integer, is_left, per_sample
 from maskfuse._arrays import empty
 from maskfuse._attention import attend
-from maskfuse._options import checked_options
+from maskfuse._options import Options, checked_options, takes_options
 from maskfuse.cache import stored
 from maskfuse.cache.checks import checked_tokens, refuse_gradient, refuse_recording
 from maskfuse.masks.mask import Mask, as_mask
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class KVCache:
@@ -48,20 +51,15 @@ class KVCache:
             k, v = checked_tokens(call, k, v, self._arrays)
             self._append(k, v, counts, is_left(call, side))
 
+    @takes_options
     def attend(
         self,
         q: Any,
         mask: Any = None,
         *,
         causal: bool = True,
-        scale: float | None = None,
-        bias: Any = None,
-        softcap: float | None = None,
-        sinks: Any = None,
-        alibi: Any = None,
-        dropout: float = 0.0,
-        seed: int | None = None,
         return_lse: bool = False,
+        **options: "Unpack[Options]",
     ) -> Any:
         """Attention of q [B, H, Lq, D] over the cache, with the options of `attention`.
 
@@ -74,13 +72,14 @@ class KVCache:
             got = f"has shape {list(q.shape)}" if hasattr(q, "shape") else f"is {type(q).__name__}"
             raise ValueError(f"{call}: q {got}; it must be a 4-D array, [B, H, Lq, D]")
         refuse_recording(call)
-        refuse_gradient(call, q, bias, sinks)
+        refuse_gradient(call, q, *options.values())
         extra = None if mask is None else as_mask(call, mask)._native
-        options = checked_options(call, q, scale, bias, softcap, sinks, alibi, dropout, seed)
+        options = checked_options(call, q, options)
         with self._lock:
             placed = Mask(self._index.mask(q.shape[2], extra, bool(causal)))
             keys, values = self._arrays
-            return attend(q, keys, values, placed, options, return_lse, self._index.longest)
+            layout = self._index.longest, None, None
+            return attend(q, keys, values, placed, options, return_lse, layout)
 
     def reorder(self, samples: Any) -> None:
         """Sample b becomes what `samples[b]` was. Samples may be repeated or left out."""

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 from transformers import masking_utils
 
 import maskfuse as mf
 from maskfuse._tracing import tracing
 from maskfuse.hf._patterns import MaskFunction, Pattern
 from maskfuse.hf._running import running
+from maskfuse.torch import compat
 
 Sizes = tuple[int, int, int]  # B, Lq, Lk
 
@@ -45,7 +45,7 @@ class DeferredMask(torch.Tensor):
     ) -> "DeferredMask":
         shape = (sizes[0], 1 if mask is None else mask._native.extents.heads, *sizes[1:])
         device = torch.device(device)
-        self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+        self = compat.make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
         self.mask, self.sizes, self.offset = mask, sizes, sizes[2] - sizes[1]
         self.pattern, self.tensor, self.holds_documents = None, None, False
         return self
@@ -70,7 +70,7 @@ class DeferredMask(torch.Tensor):
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func in _NEED_NO_VALUES and isinstance(args[0], cls) and args[0].tensor is None:
-            with torch._C.DisableTorchFunctionSubclass():
+            with compat.without_subclass_functions():
                 return func(*args, **(kwargs or {}))
         return _call_on_values(func, args, kwargs)
 
@@ -82,7 +82,7 @@ class DeferredMask(torch.Tensor):
 
 
 def _call_on_values(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    args, kwargs = tree_map_only(DeferredMask, DeferredMask.built, (args, kwargs or {}))
+    args, kwargs = compat.tree_map_only(DeferredMask, DeferredMask.built, (args, kwargs or {}))
     return func(*args, **kwargs)
 
 

@@ -19,6 +19,7 @@ from maskfuse.hf._documents import (
 )
 from maskfuse.hf._names import BOUNDARIES_OF
 from maskfuse.hf._separation import keeps_documents_apart
+from maskfuse.torch import compat
 
 _KEPT_IN_CACHE = "maskfuse_documents"
 _MROPE_AXES = 4  # Positions for several modalities, of which the first are the text's.
@@ -107,7 +108,7 @@ def _can_serve(model: Any, call: Call, starts: Tensor, past: Any) -> bool:
         return True
     message = f"maskfuse.hf: position_ids or cu_seq_lens pack documents into a row, but {fault}"
     if tracing():
-        torch._assert_async(~starts.any(), message)
+        compat.assert_in_graph(~starts.any(), message)
     elif starts.any():
         raise ValueError(message)
     return False

@@ -9,7 +9,7 @@ import maskfuse as mf
 from maskfuse.hf._boundaries import within_boundaries
 from maskfuse.hf._deferred import DeferredMask, Sizes
 from maskfuse.hf._names import BOUNDARIES_OF
-from maskfuse.torch._tensor_masks import mask_and_bias
+from maskfuse.torch.nn.tensor_masks import mask_and_bias
 
 _FILL_GAP = 1e8
 

@@ -1,34 +1,35 @@
 """A mask in the polarity and shape that other attention functions expect."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maskfuse._arguments import integer
 from maskfuse._extras import require
-
-if TYPE_CHECKING:
-    from maskfuse.masks.mask import Mask
+from maskfuse._native import Mask
 
 Shape = tuple[int, int, int, int]  # B, H, Lq, Lk
 
 
-def _dense(mask: "Mask", shape: Shape) -> Any:
-    return mask.dense(*shape[2:], batch=shape[0], heads=shape[1])
+def dense(mask: Mask, shape: Shape) -> NDArray[np.bool_]:
+    out = np.empty(shape, np.bool_)
+    mask.dense(out)
+    return out
 
 
-def to_sdpa(mask: "Mask", shape: Shape, device: Any) -> Any:
-    return require("torch", "torch").as_tensor(_dense(mask, shape), device=device)
+def to_sdpa(mask: Mask, shape: Shape, device: Any) -> Any:
+    return require("torch", "torch").as_tensor(dense(mask, shape), device=device)
 
 
-def to_multihead(mask: "Mask", shape: Shape, device: Any) -> Any:
-    extents = mask._native.extents
+def to_multihead(mask: Mask, shape: Shape, device: Any) -> Any:
+    extents = mask.extents
     if extents.by_sample or extents.by_head:
         return ~to_sdpa(mask, shape, device).flatten(0, 1)
     return ~to_sdpa(mask, (extents.batch, extents.heads, *shape[2:]), device)[0, 0]
 
 
-def to_additive(mask: "Mask", shape: Shape, dtype: Any, device: Any) -> Any:
+def to_additive(mask: Mask, shape: Shape, dtype: Any, device: Any) -> Any:
     for_torch = type(dtype).__module__ == "torch"
     if not (dtype.is_floating_point if for_torch else np.dtype(dtype).kind == "f"):
         raise TypeError(f"mask.to_additive: dtype is {dtype}; it must be a floating type")
@@ -37,10 +38,10 @@ def to_additive(mask: "Mask", shape: Shape, dtype: Any, device: Any) -> Any:
         return visible.new_zeros(shape, dtype=dtype).masked_fill_(~visible, -np.inf)
     if device is not None:
         raise TypeError(f"mask.to_additive: device is {device!r}, so dtype must be PyTorch's")
-    return np.where(_dense(mask, shape), *np.array([0, -np.inf], dtype))
+    return np.where(dense(mask, shape), *np.array([0, -np.inf], dtype))
 
 
-def to_block_mask(mask: "Mask", shape: Shape, block_size: int, device: Any) -> Any:
+def to_block_mask(mask: Mask, shape: Shape, block_size: int, device: Any) -> Any:
     torch = require("torch", "torch")
     flex = require("torch.nn.attention.flex_attention", "torch")
     size = integer("mask.to_block_mask", "block_size", block_size)
@@ -48,7 +49,7 @@ def to_block_mask(mask: "Mask", shape: Shape, block_size: int, device: Any) -> A
         raise ValueError(f"mask.to_block_mask: block_size is {size}; it must be at least 1")
     batch, heads, q_len, k_len = shape
     share = np.empty((batch, heads, -(-q_len // size), -(-k_len // size)))
-    mask._native.density(shape, size, size, share)
+    mask.density(shape, size, size, share)
     # FlexAttention reads a full block without bounds checks, so one cut by the edge is partial.
     full = np.zeros(share.shape, np.bool_)
     whole = np.s_[..., : q_len // size, : k_len // size]
@@ -59,7 +60,7 @@ def to_block_mask(mask: "Mask", shape: Shape, block_size: int, device: Any) -> A
     corners = np.argwhere(partial) * [1, 1, size, size]
     tiles = np.empty((2 + len(corners), size, size), np.bool_)
     tiles[0], tiles[1] = False, True
-    mask._native.tiles(shape, corners, tiles[2:])
+    mask.tiles(shape, corners, tiles[2:])
     numbers = full.astype(np.int64)
     numbers[partial] = np.arange(2, len(tiles))
     tile_of, pairs_of = (torch.as_tensor(a, device=device) for a in (numbers, tiles))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from maskfuse import _native
+from maskfuse import _bridge, _native
 from maskfuse._arguments import integer
 from maskfuse._tracing import tracing
 from maskfuse.masks.function import Function, MaskFunction, MaskMod
@@ -22,11 +22,14 @@ def from_function(
     Without lengths, f is read at each attention call. With them it is evaluated now, once, and the
     mask is a plain value like `from_dense`'s. An f that reads b or h then needs `batch` or `heads`.
     """
-    if q_len is k_len is batch is heads is None:
-        if tracing():
-            from maskfuse._torch.functions import record_function
+    build = _bridge.record_function if tracing() else function_mask
+    mask: Mask = build(f, q_len, k_len, batch, heads)
+    return mask
 
-            return record_function(f)
+
+def function_mask(f: MaskFunction, *sizes: int | None) -> Mask:
+    q_len, k_len, batch, heads = sizes
+    if q_len is k_len is batch is heads is None:
         return live_mask(f)
     function = Function(f)
     if q_len is None or k_len is None:
@@ -56,6 +59,9 @@ def from_mask_mod(
     It gets tensors on `device`, and each query's index rather than its position. A `batch` or
     `heads` of None evaluates index 0, which then serves all.
     """
+    if tracing():
+        mask: Mask = _bridge.record_mask_mod(mask_mod, (batch, heads, q_len, k_len), device)
+        return mask
     call = "from_mask_mod"
     offset = integer(call, "k_len", k_len) - integer(call, "q_len", q_len)
     reads = batch is not None, heads is not None

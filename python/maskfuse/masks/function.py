@@ -62,6 +62,10 @@ class Function:
         return result
 
 
+def default_device() -> str:
+    return str(require("torch", "torch").accelerator.current_accelerator(True) or "cpu")
+
+
 class MaskMod(Function):
     """Calls FlexAttention's kind of function, which takes scalar tensors and a query's index."""
 
@@ -69,8 +73,7 @@ class MaskMod(Function):
 
     def __init__(self, mask_mod: MaskFunction, offset: int, device: Any) -> None:
         super().__init__(mask_mod)
-        accelerator = require("torch", "torch").accelerator.current_accelerator(True)
-        self._offset, self._device = offset, (accelerator or "cpu") if device is None else device
+        self._offset, self._device = offset, default_device() if device is None else device
 
     def __call__(self, b: int, h: int, first: int, rows: int, keys: int) -> NDArray[np.bool_]:
         def from_corner(sample: Any, head: Any, query: Any, key: Any) -> Any:

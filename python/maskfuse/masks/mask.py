@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from maskfuse import _cuda, _native
+from maskfuse import _bridge, _cuda, _native
 from maskfuse._arguments import indices, per_sample, readable
 from maskfuse._arrays import is_bool, is_plain_on_host, is_tensor
 from maskfuse._tracing import traceable
@@ -114,9 +114,7 @@ class Mask:
 
         Give `batch` or `heads` for a `from_function` mask that reads b or h.
         """
-        out = np.empty(self._shape("mask.dense", q_len, k_len, batch, heads), np.bool_)
-        self._native.dense(out)
-        return out
+        return exports.dense(self._native, self._shape("mask.dense", q_len, k_len, batch, heads))
 
     def count(
         self, q_len: int, k_len: int, *, batch: int | None = None, heads: int | None = None
@@ -135,14 +133,14 @@ class Mask:
     ) -> Any:
         """The `attn_mask` of PyTorch's `scaled_dot_product_attention`: `dense(...)` as a tensor."""
         shape = self._shape("mask.to_sdpa", q_len, k_len, batch, heads)
-        return exports.to_sdpa(self, shape, device)
+        return exports.to_sdpa(self._native, shape, device)
 
     def to_multihead(
         self, q_len: int, k_len: int, *, batch: int, heads: int, device: Any = None
     ) -> Any:
         """The `attn_mask` of `nn.MultiheadAttention` and `nn.Transformer`, where True is hidden."""
         shape = self._shape("mask.to_multihead", q_len, k_len, batch, heads)
-        return exports.to_multihead(self, shape, device)
+        return exports.to_multihead(self._native, shape, device)
 
     def to_additive(
         self,
@@ -156,7 +154,7 @@ class Mask:
     ) -> Any:
         """[B, H, Q, K] of 0 and −inf, to add to scores. A PyTorch dtype gives a tensor."""
         shape = self._shape("mask.to_additive", q_len, k_len, batch, heads)
-        return exports.to_additive(self, shape, dtype, device)
+        return exports.to_additive(self._native, shape, dtype, device)
 
     def to_block_mask(
         self,
@@ -170,7 +168,7 @@ class Mask:
     ) -> Any:
         """FlexAttention's `BlockMask`, built without the dense array."""
         shape = self._shape("mask.to_block_mask", q_len, k_len, batch, heads)
-        return exports.to_block_mask(self, shape, block_size, device)
+        return exports.to_block_mask(self._native, shape, block_size, device)
 
     def show(
         self, q_len: Size = None, k_len: Size = None, *, sample: Size = None, head: Size = None
@@ -213,11 +211,12 @@ class Mask:
         return np.asarray(dense if extents.heads > 1 else dense[:, 0], dtype)
 
     def _own_handle(self) -> Any:
+        """A handle keeps its mask alive, where the collector cannot see. So one that a mask keeps
+        must lead back neither to that mask nor to the owner of a function."""
+        if self._functions:
+            return _bridge.new_handle(self)
         if not hasattr(self, "_kept_handle"):
-            from maskfuse._torch.handles import new_handle
-
-            # A handle keeps its mask alive, so one of this very mask would never be freed.
-            self._kept_handle = new_handle(Mask(self._native, self._functions))
+            self._kept_handle = _bridge.new_handle(Mask(self._native))
         return self._kept_handle
 
     def _shape(

@@ -53,7 +53,11 @@ def test_a_mask_does_not_follow_its_list():
         (lambda: mf.attention(*[X.numpy()] * 3, sinks=LEARNED), TypeError, "sinks needs a grad"),
         (lambda: mf.attention(X, None, X), TypeError, "attention: q, k and v .*NoneType"),
         (lambda: mf.attention(*[X.sum()] * 3), ValueError, r"attention: q has shape \[\]"),
-        (lambda: mf.attention(X, X, X.to_sparse()), TypeError, "attention: v must be .*strided"),
+        (
+            lambda: mf.attention(X, X, X.to_sparse()),
+            TypeError,
+            "attention: q, k and v must be strided",
+        ),
         (
             lambda: mf.attention(*[torch.nested.as_nested_tensor(X)] * 3),
             TypeError,

@@ -20,6 +20,9 @@ PAST_THE_LIMITS = {
     "mf.causal().at(-2**62)": "ValueError.*within the length limit",
     "mf.from_dense(np.broadcast_to(True, (2, 2**40)))": "ValueError.*key length.*the limit",
     "mf.attention(*[np.zeros((1, 1, 2, 10**5))] * 3)": "ValueError.*head size 100000.*to 1024",
+    "mf.attention(*[np.broadcast_to(1.0, (1, 1, 2**27 + 1, 64))] * 3)": "ValueError.*the limit",
+    "mf.attention(*[np.broadcast_to(1.0, (1, 1, 2, 2**40))] * 3)": "ValueError.*head size",
+    "mf.attention_weights(*[np.broadcast_to(1.0, (1, 1, 2**28, 1))] * 2)": "ValueError.*the limit",
     "(mf.causal() & mf.prefix(range(999))).plan(2**27, 2**27)": "ValueError.*limit of 4 GiB",
     "mf.causal().count(2**10, 2**10, batch=2**40, heads=2**20)": "ValueError.*64 bits",
     "grown(lambda m: ~(m | mf.window(1)))": "ValueError.*limit of 256 levels",
@@ -67,7 +70,7 @@ def test_a_failed_allocation_in_a_kernel_is_an_exception():
         upstream = (out, lse, out, None)
         cap_memory(512 + 16)  # Room for d_k and d_v, but not for the kernel's sums of them.
         try:
-            mf._calls.backward(q, k, k, None, mf._calls.Options(), upstream, False, False)
+            mf._calls.backward(q, k, k, None, {}, upstream, False, False)
         except MemoryError as error:
             print(error)
         assert np.array_equal(mf.attention(q, q, q), out)

@@ -56,11 +56,11 @@ def test_threads_share_a_mask_that_calls_back_into_python():
 LONG_CALLS = {
     "forward": "mf.attention(long, long, long)",
     "float64": "mf.attention(*[ones(2**20, 16, np.float64)] * 3)",
-    "backward": "mf._calls.backward(long, long, long, None, mf._calls.Options(), "
+    "backward": "mf._calls.backward(long, long, long, None, {}, "
     "(long, long[..., 0], long, None), False, False)",
     "planning": "mf.per_head([chain] * 2).plan(2**24, 2**24)",
     "scanning": "mf.from_dense(np.lib.stride_tricks.sliding_window_view(np.ones(2**23), 2**22))",
-    "counting": "(mf.causal() & mf.padding(keep=np.arange(2**22) % 2)).count(2**22, 2**22)",
+    "counting": "mf.per_head([chain] * 2).count(2**24, 2**24)",
 }
 
 

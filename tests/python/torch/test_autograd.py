@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -100,21 +100,12 @@ def test_an_empty_part_may_hold_nan():
     assert not any(x.grad.any() for x in (lse, junk, nothing))
 
 
-def test_a_second_derivative_is_refused_rather_than_left_out():
-    q, k, v = qkv()
-    (d_q,) = torch.autograd.grad(mf.attention(q, k, v, MASK).sum(), q, create_graph=True)
-    assert_close(d_q, torch.autograd.grad(mf.attention(q, k, v, MASK).sum(), q)[0])
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        (d_q.sum() + q.sum()).backward()
+def test_parts_with_huge_log_sum_exps_share_the_gradient():
+    outs = leaves(*[(1, 1, 1, 2)] * 4, dtype=torch.float32)
+    mf.merge(outs, [torch.full((1, 1, 1), -1e9)] * 4)[0].sum().backward()
+    assert all((out.grad == 0.25).all() for out in outs)
 
 
-def test_forward_mode_is_refused_rather_than_left_out():
-    q, k, v = (x.detach() for x in qkv())
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        mf.attention(forward_ad.make_dual(q, q), k, v)
-
-
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_torch_func_gives_gradients_for_each_sample():
     def loss(q, k, v):
         mask = MASK & mf.window(2)
@@ -125,8 +116,6 @@ def test_torch_func_gives_gradients_for_each_sample():
     got = torch.vmap(torch.func.grad(loss), (0, None, None))(queries, k, v)
     for one, gradient in zip(queries, got, strict=True):
         assert_close(gradient, torch.autograd.grad(loss(one.requires_grad_(), k, v), one)[0])
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        torch.func.grad(lambda x: torch.func.grad(loss)(x, k, v).sum())(q)
 
 
 def test_meta_tensors_give_shapes():

@@ -4,16 +4,18 @@ import functools
 import gc
 import io
 import pickle
+import weakref
 
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import maskfuse as mf
 import maskfuse.torch
-from maskfuse._torch import handles
+from maskfuse.torch.operators import handles
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +73,17 @@ def invert(mask):
     return mask.__invert__() if torch.__version__ < "2.16" else ~mask
 
 
+class Tagged(torch.Tensor):
+    pass
+
+
+SHOWN = np.ones(5, bool)
+
+
+def is_shown(b, h, p, j):
+    return SHOWN[j]
+
+
 def is_even(b, h, p, j):
     return j % 2 == 0
 
@@ -91,6 +104,22 @@ BUILT_INSIDE = {
     "array first": lambda tokens, n: (tokens[:, None] > 0) | mf.window(0),
     "functions": lambda tokens, n: (
         mf.from_function(is_even) | mf.from_function(lambda b, h, p, j: p - j == h)
+    ),
+    "selected": lambda tokens, n: (mf.causal() & mf.padding(n)).select(
+        2 * tokens.shape[1], 2 * tokens.shape[1], slice(None, None, 2), tokens[0]
+    ),
+    "grids": lambda tokens, n: (
+        mf.neighborhood((1, tokens.shape[1]), (1, 3), causal=(False, True))
+        | mf.window(1, dilation=2)
+    ),
+    "packed apart": lambda tokens, n: (
+        mf.documents(lengths=n[:, None], lengths_q=[[2], [3]]) & mf.causal()
+    ),
+    "evaluated": lambda tokens, n: (
+        mf.from_function(is_even, tokens.shape[1], tokens.shape[1])
+        | mf.from_mask_mod(
+            lambda b, h, i, j: tokens[b, i] == tokens[b, j], 2, None, *[tokens.shape[1]] * 2
+        )
     ),
     "bare array": lambda tokens, n: tokens[:, :, None] >= tokens[:, None],
 }
@@ -138,6 +167,45 @@ def test_a_mask_is_built_and_planned_once_for_all_layers_and_both_passes():
     calls.clear()
     fast(sequence(6), torch.tensor([6, 3])).sum().backward()
     assert len(calls) == 2  # One slab for each sample.
+
+
+@pytest.mark.parametrize("route", ["eager", "operator", "compiled", "built inside"])
+def test_a_function_is_read_at_each_call_and_backward_keeps_its_answers(route):
+    def model(x, mask):
+        mask = mf.from_function(is_shown) & mf.causal() if mask is None else mask
+        heads = x.transpose(1, 2)
+        return attend(x, mask) + mf.attention_weights(heads, heads, mask)[:, 0, :, :4, None]
+
+    def run(x):
+        return fast(x.as_subclass(Tagged) if route == "operator" else x, live)
+
+    fast = model if route in ("eager", "operator") else compiled(model)
+    live = None if route == "built inside" else mf.from_function(is_shown) & mf.causal()
+    x = sequence(5)
+    for keep in ([1, 0, 1, 1, 0], [1, 1, 0, 0, 1]):
+        SHOWN[:] = keep
+        out, expected = run(x), model(x, mf.padding(keep=[keep]) & mf.causal())
+        wanted = torch.autograd.grad(expected.square().sum(), x)
+        SHOWN[:] = True
+        assert_close(out.as_subclass(torch.Tensor), expected)
+        assert_close(
+            torch.autograd.grad(out.square().sum(), x)[0].as_subclass(torch.Tensor), wanted[0]
+        )
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_the_owner_of_a_function_is_collected(is_compiled):
+    class Owner:
+        def rule(self, b, h, p, j):
+            return j <= p
+
+    owner, fast = Owner(), compiled(attend) if is_compiled else attend
+    owner.mask = mf.from_function(owner.rule)
+    owner.out = fast(sequence(5), owner.mask)
+    watched = weakref.ref(owner)
+    del owner
+    gc.collect()
+    assert watched() is None
 
 
 def test_a_mask_lives_until_backward_and_no_longer():
@@ -234,6 +302,62 @@ def test_an_exported_program_builds_its_own_masks():
     torch.export.save(program, file)
     file.seek(0)
     assert_same(torch.export.load(file).module(), Padded(), sequence(7), torch.randint(3, (2, 7)))
+
+
+class Kept(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mask = mf.window(2) | mf.prefix([1, 2])
+
+    def forward(self, x):
+        return attend(x, self.mask & mf.causal())
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_holds_a_mask_that_was_built_outside(strict):
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(Kept(), (sequence(5),), strict=strict), file)
+    torch.compiler.reset()
+    gc.collect()
+    file.seek(0)
+    assert_same(torch.export.load(file).module(), Kept(), sequence(5))
+
+
+def test_an_aotinductor_package_runs(tmp_path):
+    x = sequence(5).detach()
+    with torch._inductor.config.patch({"aot_inductor.precompile_headers": False}):
+        package = torch._inductor.aoti_compile_and_package(
+            torch.export.export(Kept(), (x,)), package_path=str(tmp_path / "model.pt2")
+        )
+    assert_close(torch._inductor.aoti_load_package(package)(x), Kept()(x))
+
+
+@pytest.mark.parametrize("mode", ["real", "symbolic"])
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_make_fx_records_the_operators(pre_dispatch, mode):
+    def model(x, lengths):
+        return attend(x, mf.padding(lengths) & outside)
+
+    outside = mf.causal()
+    graph = make_fx(model, pre_dispatch=pre_dispatch, tracing_mode=mode)(
+        sequence(5), torch.tensor([5, 2])
+    )
+    assert "maskfuse.attention" in graph.code
+    assert_same(graph, model, sequence(5), torch.tensor([1, 4]))
+
+
+@pytest.mark.parametrize("transform", ["vmap(grad)", "jvp"])
+def test_transforms_compile(transform):
+    def loss(x, lengths):
+        return attend(x, mf.padding(lengths)).square().sum()
+
+    def model(x, lengths):
+        if transform == "jvp":
+            return torch.func.jvp(lambda x: loss(x, lengths[0]), (x[0].sin(),), (x[1].sin(),))
+        return torch.vmap(torch.func.grad(loss))(x, lengths)
+
+    inputs = torch.randn(2, 2, 5, 4, 8), torch.tensor([[5, 2], [1, 4]])
+    assert_close(compiled(model)(*inputs), model(*inputs))
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace")

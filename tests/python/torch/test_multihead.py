@@ -10,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import maskfuse as mf
-from maskfuse.torch import MultiheadAttention, _multihead, replace_attention
+from maskfuse.torch import MultiheadAttention, calls, replace_attention
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(nested|mismatched key_padding_mask)")
 N, L, S, E, H = 3, 4, 5, 8, 2
@@ -136,13 +136,13 @@ def test_it_really_runs_inside_a_transformer(training, padded, monkeypatch):
     """Without gradients in eval mode, the encoder would take its fast path, on nested tensors."""
     theirs = nn.Transformer(E, H, 2, 1, 16, dropout=0.0, batch_first=True).train(training)
     ours = replace_attention(copy.deepcopy(theirs))
-    calls = []
+    biases, attention = [], calls.attention
 
-    def counted(*arguments, **keywords):
-        calls.append(keywords["bias"])
-        return mf.attention(*arguments, **keywords)
+    def counted(q, k, v, mask, options, with_lse):
+        biases.append(options.get("bias"))
+        return attention(q, k, v, mask, options, with_lse)
 
-    monkeypatch.setattr(_multihead, "attention", counted)
+    monkeypatch.setattr(calls, "attention", counted)
     pads = torch.arange(S) >= torch.tensor([[4], [1], [3]]) if padded else None
     masks = {
         "tgt_mask": nn.Transformer.generate_square_subsequent_mask(L),
@@ -152,7 +152,42 @@ def test_it_really_runs_inside_a_transformer(training, padded, monkeypatch):
     source, target = torch.randn(N, S, E), torch.randn(N, L, E)
     with torch.set_grad_enabled(training):
         assert_close(ours(source, target, **masks), theirs(source, target, **masks))
-    assert calls == [None] * 4
+    assert biases == [None] * 4
+
+
+@pytest.mark.parametrize("mode", ["train", "eval", "compiled"])
+def test_a_transformer_takes_maskfuse_masks(mode):
+    theirs = nn.Transformer(E, H, 1, 1, 16, dropout=0.0, batch_first=True)
+    ours = replace_attention(copy.deepcopy(theirs)).train(mode != "eval")
+    if mode == "compiled":
+        ours = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    source, target, lengths = torch.randn(N, S, E), torch.randn(N, L, E), torch.tensor([4, 1, 3])
+    future, pads = torch.ones(S, S).triu(1) > 0, torch.arange(S) >= lengths[:, None]
+    expected = theirs(source, target, future, future[:L, :L], None, pads, None, pads)
+    for first in (mf.causal(), future):
+        padding = mf.padding(lengths)
+        with torch.set_grad_enabled(mode != "eval"):
+            out = ours(source, target, first, mf.causal(), padding, padding, src_is_causal=False)
+        assert_close(out, expected)
+
+
+def test_hooks_on_the_output_projection_do_not_run():
+    modules, x = twins(), tokens(L, N, E)
+    for module in modules:
+        module.out_proj.register_forward_hook(lambda module, inputs, out: 2 * out)
+        module.out_proj.register_forward_pre_hook(lambda module, inputs: inputs[0] + 1)
+    assert_same(modules, (x, x, x), {"need_weights": False})
+
+
+def test_per_sample_gradients_with_a_mask_for_each_sample():
+    def gradients(module):
+        def loss(parameters, x, pads):
+            return torch.func.functional_call(module, parameters, (x, x, x, pads))[0].square().sum()
+
+        return torch.vmap(torch.func.grad(loss), (None, 0, 0))(module.state_dict(), x, pads)
+
+    x, pads = tokens(N, L, E), hiding("bool", N, L)
+    assert_close(*map(gradients, twins()))
 
 
 def test_it_compiles_inside_a_layer_under_autocast():

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import maskfuse as mf
 from maskfuse.torch import scaled_dot_product_attention as ours
-from maskfuse.torch._tensor_masks import mask_and_bias
+from maskfuse.torch.nn.tensor_masks import mask_and_bias
 
 L, S = 5, 7
 
@@ -148,6 +148,28 @@ def test_torch_func_grad_takes_a_mask_tensor(kind):
 
     (q, k, v), mask = inputs(), random_mask(kind, (L, S))
     assert_close(gradients(ours), gradients(theirs))
+
+
+@pytest.mark.parametrize("kind", ["bool", "-inf", "bias"])
+def test_per_sample_gradients_with_a_mask_for_each_sample(kind):
+    def gradients(attend):
+        def loss(q, mask):
+            return attend(q, k, v, mask).square().sum()
+
+        return torch.vmap(torch.func.grad(loss))(queries, masks)
+
+    (queries, k, v), masks = inputs((3, 2, 4)), random_mask(kind, (3, L, S))
+    assert_close(gradients(ours), gradients(theirs))
+
+
+def test_a_mask_of_zeros_keeps_its_tangent():
+    def tangent(attend):
+        with torch.autograd.forward_ad.dual_level():
+            out = attend(*qkv, torch.autograd.forward_ad.make_dual(direction * 0, direction))
+            return torch.autograd.forward_ad.unpack_dual(out).tangent
+
+    qkv, direction = inputs(), torch.randn(L, S).double()
+    assert_close(tangent(ours), tangent(theirs))
 
 
 def test_dropout_keeps_the_mask_and_the_mean():

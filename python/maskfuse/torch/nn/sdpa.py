@@ -7,11 +7,12 @@ from typing import Any, TypeGuard
 import torch
 from torch import Tensor
 
-from maskfuse import _torch
 from maskfuse._options import checked_options
 from maskfuse.masks.constructors import causal
 from maskfuse.masks.mask import Mask
-from maskfuse.torch._tensor_masks import both, check_type, mask_and_bias, top_left_causal
+from maskfuse.torch import calls
+from maskfuse.torch.nn.jagged import attend_jagged
+from maskfuse.torch.nn.tensor_masks import both, check_type, mask_and_bias, top_left_causal
 
 _CALL = "scaled_dot_product_attention"
 
@@ -32,9 +33,15 @@ def scaled_dot_product_attention(
     A bool mask is True where visible, and a float mask is added to the scores. Pairs that are False
     or −inf cost no work. `is_causal` is aligned to the top left, and may be given with a mask. To a
     maskfuse mask, the axis before L is the heads and those before it are the batch, except that the
-    first axis of 3-D inputs is the batch unless `enable_gqa` is set.
+    first axis of 3-D inputs is the batch unless `enable_gqa` is set. Jagged nested tensors are
+    attended in place, with no padding.
     """
     scores = _scores_if_fitting(query, key, value, enable_gqa)
+    if scores is None and (query.is_nested or key.is_nested or value.is_nested):
+        if attn_mask is not None:
+            raise TypeError(f"{_CALL}: attn_mask is given; with nested tensors it must be None")
+        options = checked_options(_CALL, query, {"scale": scale, "dropout": dropout_p})
+        return attend_jagged(query, key, value, is_causal, enable_gqa, options)
     if scores is None:
         return _broadcast(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     mask, bias = None, None
@@ -47,8 +54,12 @@ def scaled_dot_product_attention(
         mask, bias = mask_and_bias(attn_mask if attn_mask.ndim == 2 else _with_rank(attn_mask, 4))
     if is_causal:
         mask = both(mask, top_left_causal())
-    options = checked_options(_CALL, query, scale, bias, None, None, None, dropout_p, None)
-    out: Tensor = _torch.attention(query, key, value, mask, options, False)[0]
+    options = {}
+    if not (scale is bias is None and type(dropout_p) is float and not dropout_p):
+        options = checked_options(
+            _CALL, query, {"scale": scale, "bias": bias, "dropout": dropout_p}
+        )
+    out: Tensor = calls.attention(query, key, value, mask, options, False)[0]
     return out
 
 
@@ -57,9 +68,10 @@ def _scores_if_fitting(
 ) -> Sequence[int] | None:
     """[B, H, Lq, Lk], if maskfuse takes the tensors as they are."""
     for name, x in (("query", query), ("key", key), ("value", value)):
-        if not isinstance(x, Tensor) or x.is_nested:
-            got = "nested; pad it, and pass padding(lengths)" if isinstance(x, Tensor) else type(x)
-            raise TypeError(f"{_CALL}: {name} must be an ordinary tensor, but is {got}")
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{_CALL}: {name} must be an ordinary tensor, but is {type(x)}")
+    if query.is_nested or key.is_nested or value.is_nested:
+        return None
     q, k, v = query.shape, key.shape, value.shape
     fits = (
         len(q) == len(k) == len(v) == 4

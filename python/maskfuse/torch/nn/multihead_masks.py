@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from maskfuse.masks.constructors import from_dense
 from maskfuse.masks.mask import Mask
-from maskfuse.torch._tensor_masks import both, check_type, mask_and_bias, top_left_causal
+from maskfuse.torch.nn.tensor_masks import both, check_type, mask_and_bias, top_left_causal
+from maskfuse.torch.nn.transformer import unloaded
 
 Scores = tuple[int, int, int, int]  # N, H, L, S
 
@@ -30,6 +31,7 @@ def combine_masks(
         ("key_padding_mask", key_padding_mask, [padding_shape]),
         ("attn_mask", attn_mask, pair_shapes),
     ):
+        given = unloaded(given)
         if isinstance(given, Mask):
             mask = both(mask, _widened(given, scores, extra_keys))
         elif given is not None:

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from maskfuse import _native
 from maskfuse._arrays import is_plain_on_host
-from maskfuse._torch import needs_gradient
 from maskfuse._tracing import tracing
 from maskfuse.masks.constructors import causal, from_dense
 from maskfuse.masks.mask import Mask
+from maskfuse.torch import calls, compat
 
 _TOP_LEFT_CAUSAL = Mask(_native.causal(False).at([0]))  # One object, so its plans are remembered.
 
@@ -39,12 +39,13 @@ def mask_and_bias(tensor: Tensor) -> tuple[Mask, Tensor | None]:
         return from_dense(tensor), None
     if tracing():  # Whether it holds more than 0 and −inf is not known yet.
         return from_dense(tensor != -torch.inf), tensor
+    is_learned = calls.needs_gradient(tensor) or compat.in_forward_mode()
     if is_plain_on_host(tensor):
         native, adds = _native.from_bias(tensor)
-        return Mask(native), tensor if adds or needs_gradient(tensor) else None
+        return Mask(native), tensor if adds or is_learned else None
     distinct = tensor.detach()
     if 0 in distinct.stride():
         distinct = distinct[tuple(slice(None if step else 1) for step in distinct.stride())]
     hidden = distinct.isneginf()
-    adds = needs_gradient(tensor) or distinct.count_nonzero().item() > hidden.count_nonzero().item()
+    adds = is_learned or distinct.count_nonzero().item() > hidden.count_nonzero().item()
     return from_dense(hidden.logical_not_()), tensor if adds else None

@@ -1,0 +1,1 @@
+"""Drop-ins for the attention of `torch.nn`."""

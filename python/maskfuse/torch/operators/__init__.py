@@ -1,0 +1,1 @@
+"""The calls and masks as `torch.ops.maskfuse.*`, and their derivatives."""

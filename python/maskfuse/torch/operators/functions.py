@@ -1,0 +1,59 @@
+"""Masks from functions, while tracing. An operator takes no function, so a graph holds its key."""
+
+import secrets
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from maskfuse._tracing import traceable
+from maskfuse.masks.constructors import from_dense
+from maskfuse.masks.from_functions import function_mask
+from maskfuse.masks.function import default_device
+from maskfuse.masks.mask import Mask
+from maskfuse.torch import compat
+from maskfuse.torch.operators.handles import TracedMask
+
+_functions: dict[str, Any] = {}
+_default_device = compat.constant_to_compiler(default_device)
+
+
+def record_function(function: Any, *sizes: int | None) -> Mask:
+    if not torch.compiler.is_dynamo_compiling():
+        return function_mask(function, *sizes)
+    key = _key_of(function)
+    if key is None:
+        compat.break_graph(
+            "from_function: f captures variables, so build this mask outside compiled code"
+        )
+        mask: Mask = torch.compiler.disable(function_mask)(function, *sizes)
+        return mask
+    return TracedMask(_keyed_function(key, *sizes)._handle, sizes[0] is None)
+
+
+@compat.constant_to_compiler
+def _key_of(function: Any) -> str | None:
+    """Only for a function that its code alone defines, since a graph checks no more than that."""
+    if type(function) is not FunctionType:
+        return None
+    if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+        return None
+    key = secrets.token_hex(8)  # So that a graph from another process finds no function.
+    _functions[key] = function
+    return key
+
+
+@traceable
+def _keyed_function(key: str, *sizes: int | None) -> Mask:
+    if key not in _functions:
+        raise RuntimeError("from_function: a saved graph holds no function; build the mask outside")
+    return function_mask(_functions[key], *sizes)
+
+
+def record_mask_mod(mask_mod: Any, sizes: tuple[Any, ...], device: Any) -> Mask:
+    """It works on tensors, so it is traced with the rest, along with those that it captures."""
+    from torch.nn.attention.flex_attention import create_mask  # This import takes a second.
+
+    return from_dense(
+        create_mask(mask_mod, *sizes, _default_device() if device is None else device)
+    )
