@@ -1,0 +1,65 @@
+"""Attention on [B, L, H, D] tensors, which is what all of FlashAttention's calls come down to."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maskfuse._options import Options
+from maskfuse.masks.mask import Mask
+from maskfuse.torch import calls
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask_of: Callable[[slice], Mask | None],
+    options: Options,
+    with_lse: bool,
+    with_probabilities: bool = False,
+    pages: Tensor | None = None,
+) -> tuple[Any, Any, Any]:
+    """The output, and if asked the log-sum-exp and FlashAttention's `S_dmask`.
+
+    `mask_of` gives the mask of some of the samples. With `pages`, k and v are pools of pages.
+    """
+    slopes = options.get("alibi")
+    if slopes is not None and slopes.ndim == 2:
+        return _each_sample(q, k, v, mask_of, options, with_probabilities, pages)
+    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    mask, layout = mask_of(slice(None)), None if pages is None else (None, pages, None)
+    probabilities = q.new_empty(0) if with_probabilities else None
+    if with_probabilities and options.get("dropout"):
+        options = {**options, "seed": calls.new_seed(q)}
+        keys = k if layout is None else calls.gathered(k, layout)
+        weights = calls.weights(q.detach(), keys.detach(), mask, {**options, "dropout": 0.0})
+        is_kept = calls.weights(q.detach(), keys.detach(), mask, options) != 0
+        probabilities = weights.where(is_kept, -weights)
+    out, lse = calls.attention(q, k, v, mask, options, with_lse, layout)
+    return out.transpose(1, 2), lse, probabilities
+
+
+def _each_sample(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask_of: Callable[[slice], Mask | None],
+    options: Options,
+    with_probabilities: bool,
+    pages: Tensor | None,
+) -> Any:
+    """The kernels take one slope for each head, so a sample with slopes of its own is one call."""
+    slopes, batch = options["alibi"], q.shape[0]
+    if batch == 0:
+        options = {**options, "alibi": slopes.sum(0)}
+        return attend(q, k, v, mask_of, options, True, with_probabilities, pages)
+    keys, values = (x.split(1) if pages is None else [x] * batch for x in (k, v))
+    samples = []
+    for b, queries in enumerate(q.split(1)):
+        mask = mask_of(slice(b, b + 1))
+        own = None if pages is None else pages[b : b + 1]
+        call: Any = lambda _, mask=mask: mask, {**options, "alibi": slopes[b]}, True
+        samples.append(attend(queries, keys[b], values[b], *call, with_probabilities, own))
+    return tuple(None if x[0] is None else torch.cat(x) for x in zip(*samples, strict=True))
