@@ -54,7 +54,7 @@ def test_each_predicate_says_what_its_mask_says(kind, queries):
 def test_every_form_of_every_peer_agrees(changes):
     problem = Problem(replace(SMALL, **changes))
     ours = our_call(problem)()
-    offers = peers.offers(["sdpa", "ort", "formula"], problem)
+    offers = peers.offers(["sdpa", "ort", "openvino", "formula"], problem)
     assert offers
     for peer, forms in offers.items():
         for form, set_up in forms.items():

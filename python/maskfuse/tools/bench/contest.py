@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from maskfuse.tools.bench.timing import Call, no_wait, race
+from maskfuse.tools.bench.timing import Call, Race, race
 
 OURS = "maskfuse"
 
@@ -35,7 +35,7 @@ def contest(
     peers: Mapping[str, Forms],
     agree: Callable[[Any, Any], bool],
     seconds: float,
-    synchronize: Call = no_wait,
+    race: Race = race,
 ) -> Row:
     """Fills `row` with the time of `ours`, and of each peer's fastest form.
 
@@ -63,12 +63,12 @@ def contest(
         if not sound:
             row.notes += faults[:1]
             continue
-        trial = race(sound, seconds / 4, synchronize) if len(sound) > 1 else dict.fromkeys(sound, 0)
+        trial = race(sound, seconds / 4) if len(sound) > 1 else dict.fromkeys(sound, 0)
         row.forms[peer] = min(trial, key=trial.__getitem__)
         calls[peer] = sound[row.forms[peer]]
     row.failed = disputed and len(calls) == 1
     if not row.failed:
-        row.costs = race(calls, seconds, synchronize)
+        row.costs = race(calls, seconds)
     return row
 
 

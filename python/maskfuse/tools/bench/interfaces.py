@@ -77,7 +77,7 @@ def _mha(problem: Problem) -> Match:
     sizes = (w.heads * w.head_size, w.heads)
     theirs = torch.nn.MultiheadAttention(*sizes, batch_first=True)
     ours = importlib.import_module("maskfuse.torch").MultiheadAttention(*sizes, batch_first=True)
-    ours.load_state_dict(theirs.to(problem.q.dtype).state_dict(), assign=True)
+    ours.load_state_dict(theirs.to(problem.q).state_dict(), assign=True)
     keywords = {"need_weights": False, "is_causal": w.mask == "causal"}
     if "padding" in w.mask:
         keywords["key_padding_mask"] = ~_real_tokens(problem)
@@ -110,7 +110,7 @@ def _transformers(problem: Problem) -> Match:
         use_cache=False,
     )
     automatic: Any = transformers.AutoModel
-    original = automatic.from_config(config).to(problem.q.dtype)
+    original = automatic.from_config(config).to(problem.q)
     keep = _real_tokens(problem) if "padding" in w.mask else None
 
     def call(back_end: str) -> Call:
@@ -133,7 +133,7 @@ def _real_tokens(problem: Problem) -> Any:
 def _module_step(problem: Problem, module: Any, forward: Callable[[Any], Any]) -> Call:
     """Runs a module on q as its input [B, L, H · D]. Gives its output, then that of backward."""
     w, torch = problem.workload, problem.xp
-    module.to(problem.q.dtype).train(w.backward)
+    module.to(problem.q).train(w.backward)
     x = problem.q.detach().swapaxes(1, 2).flatten(2).requires_grad_(w.backward)
     if not w.backward:
         return torch.no_grad()(lambda: (forward(x),))  # type: ignore[no-any-return]

@@ -1,6 +1,6 @@
 """The machine and the settings that a run's figures belong to."""
 
-import importlib
+import importlib.metadata
 import platform
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ from maskfuse.tools.bench.problem import installed
 
 
 def use_threads(threads: int | None) -> None:
-    """Gives maskfuse and PyTorch the same count. ONNX Runtime's sessions take it from maskfuse."""
+    """Gives maskfuse and PyTorch the same count. The other peers take it from maskfuse."""
     torch = require("torch", "bench") if installed("torch") else None
     mf.set_num_threads(mf.get_num_threads() if threads is None else threads)
     if torch:
@@ -23,12 +23,12 @@ def use_threads(threads: int | None) -> None:
 def describe() -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
-    packages = filter(installed, ("numpy", "torch", "onnxruntime"))
+    packages = filter(installed, ("numpy", "torch", "onnxruntime", "openvino"))
     return {
         "cpu": models[0] if models else platform.machine(),
         "simd": _native.simd_target(),
         "threads": mf.get_num_threads(),
-        "versions": {name: importlib.import_module(name).__version__ for name in packages},
+        "versions": {name: importlib.metadata.version(name) for name in packages},
     }
 
 

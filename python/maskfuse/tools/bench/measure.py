@@ -22,7 +22,7 @@ def attention_row(workload: Workload, peer_names: Sequence[str], seconds: float)
     layout = "" if workload.layout == "BHLD" else f"; {workload.layout}"
     row = Row(workload.name, workload.shape() + layout, flop=problem.flop())
     offers = peers.offers(peer_names, problem)
-    return contest(row, our_call(problem), offers, problem.agree, seconds, problem.synchronize)
+    return contest(row, our_call(problem), offers, problem.agree, seconds, problem.race)
 
 
 def mask_row(workload: Workload, peer_names: Sequence[str], seconds: float) -> Row:
@@ -39,4 +39,4 @@ def mask_row(workload: Workload, peer_names: Sequence[str], seconds: float) -> R
     # Masks in different formats cannot be compared. The attention rows check what they mean.
     offers = peers.offers(peer_names, problem, "mask_forms")
     row = Row(w.name, w.shape())
-    return contest(row, build_and_plan, offers, lambda *_: True, seconds, problem.synchronize)
+    return contest(row, build_and_plan, offers, lambda *_: True, seconds, problem.race)

@@ -122,8 +122,7 @@ def blocks(d: Draw) -> Pattern:
     size = int(d.rng.choice([16, 32, 48, 64]))
     count = -(-d.keys // size)
     layout = (d.rng.random((count, count)) < 0.25) | np.eye(count, dtype=bool)
-    table = d.put(layout)
-    return Pattern(partial(mf.blocks, layout, size), lambda b, h, p, j: table[p // size, j // size])
+    return _by_blocks(d, layout, size)
 
 
 def windows_per_head(d: Draw) -> Pattern:
@@ -169,6 +168,27 @@ def neighborhood(shape: tuple[int, ...], size: tuple[int, ...]) -> Pattern:
     return Pattern(partial(mf.neighborhood, shape, size), visible)
 
 
+def answers(d: Draw, count: int = 8) -> Pattern:
+    """A prompt of a quarter of the tokens, then answers that see it and not each other."""
+    prompt = d.keys // 4
+    ids = np.maximum(np.arange(d.keys) - prompt, 0) * count // (d.keys - prompt)
+    table = d.put(ids)
+    apart = Pattern(partial(mf.documents, ids[None]), lambda b, h, p, j: table[p] == table[j])
+    return causal() & (apart | prefix(prompt))
+
+
+def block_diffusion(d: Draw, size: int = 32) -> Pattern:
+    """A noised text, then the clean one. A noised block sees itself and earlier clean ones."""
+    count = d.keys // (2 * size)
+    same, earlier = np.eye(count, dtype=bool), np.tri(count, k=-1, dtype=bool)
+    return _by_blocks(d, np.block([[same, earlier], [np.zeros_like(same), same | earlier]]), size)
+
+
+def _by_blocks(d: Draw, layout: NDArray[np.bool_], size: int) -> Pattern:
+    table = d.put(layout)
+    return Pattern(partial(mf.blocks, layout, size), lambda b, h, p, j: table[p // size, j // size])
+
+
 def _tabulated(d: Draw, build: Callable[[], mf.Mask], sees: NDArray[np.bool_]) -> Pattern:
     table, offset = d.put(sees), d.keys - d.queries
     return Pattern(build, lambda b, h, p, j: table[p - offset, j])
@@ -208,4 +228,6 @@ GRID_KINDS: dict[str, Callable[[Draw], Pattern | None]] = {
     "13 × 13 of a square": lambda d: neighborhood((math.isqrt(d.keys),) * 2, (13, 13)),
     "5 × 9 × 9 of frames of 24 × 24": lambda d: neighborhood((d.keys // 576, 24, 24), (5, 9, 9)),
     "128 keys, 8 apart": lambda d: dilated_window(128, 8),
+    "answers to a prompt": answers,
+    "block diffusion": block_diffusion,
 }

@@ -3,15 +3,16 @@
 import functools
 import importlib.util
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 import maskfuse as mf
 from maskfuse._extras import require
+from maskfuse.tools.bench.device_timing import race_on_device
 from maskfuse.tools.bench.patterns import GRID_KINDS, KINDS, Draw
-from maskfuse.tools.bench.timing import Call, no_wait
+from maskfuse.tools.bench.timing import Call, no_wait, race
 from maskfuse.tools.bench.workloads import Workload
 
 T = TypeVar("T")
@@ -40,7 +41,6 @@ class Problem:
         self.workload = w = workload
         self.xp: Any = require("torch", "bench") if installed("torch") or needs_torch(w) else np
         self._placement = {} if self.xp is np else {"device": w.device}
-        self.synchronize: Call = no_wait if w.device == "cpu" else self.xp.cuda.synchronize
         self._rng = np.random.default_rng(w.seed)
         draw = Draw(self._rng, w.batch, w.heads, w.queries, w.keys, self.put)
         self.pattern = (KINDS | GRID_KINDS)[w.mask](draw)
@@ -82,6 +82,15 @@ class Problem:
             total = self.xp.where(self.dense(), shown, -math.inf)
         return None if total is None else self.put(total, self.workload.dtype)
 
+    def folded_additive(self) -> Any:
+        """`additive` for a call that takes a group's heads as more queries."""
+        w, mask = self.workload, self.additive()
+        if mask is None or mask.shape[1:3] == (1, 1):
+            return mask
+        if mask.shape[1] == 1:
+            return self.xp.tile(mask, (1, 1, w.group, 1))
+        return mask.reshape(len(mask), w.kv_heads, -1, w.keys)
+
     def prepared(self, build: Callable[[], T]) -> Callable[[], T]:
         """A getter of a contestant's mask, which is built now unless each call has a fresh one."""
         if self.workload.fresh_mask:
@@ -95,6 +104,13 @@ class Problem:
             return forward
         inputs, grad = (self.q, self.k, self.v), self.xp.autograd.grad
         return lambda: (out := forward(), *grad(out, inputs, self.d_out))
+
+    def race(self, calls: Mapping[str, Call], seconds: float) -> dict[str, float]:
+        """Each call's seconds, by the workload's clock."""
+        if self.workload.clock == "device":
+            return race_on_device(self.xp, calls, seconds)
+        on_cpu = self.workload.device == "cpu"
+        return race(calls, seconds, no_wait if on_cpu else self.xp.cuda.synchronize)
 
     def flop(self) -> float:
         """Useful work: 4·D for each visible pair and head, and 14·D with backward."""

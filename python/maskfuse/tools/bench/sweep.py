@@ -1,6 +1,6 @@
 """The suites of problems that nobody tuned for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from maskfuse._extras import require
@@ -27,16 +27,22 @@ def variants_backward(settings: Settings) -> Suite:
 
 
 def sweep(settings: Settings) -> Suite:
+    return sweep_of(f"Sweep of seed {settings.seed}", drawn, peers.CPU_PEERS, settings)
+
+
+def sweep_of(
+    title: str, draw: Callable[[int, int], Workload], usual: Sequence[str], settings: Settings
+) -> Suite:
     require("torch", "bench")
-    names = peers.choose(settings.peers)
+    names = peers.choose(settings.peers, usual)
     asked = settings.workloads or map(str, range(settings.count))
     rows = {
-        number: partial(_row, drawn(settings.seed, int(number)), names, settings)
+        number: partial(_row, draw(settings.seed, int(number)), names, settings)
         for number in filter(str.isdecimal, asked)
     }
     columns = list(dict.fromkeys([*names, "sdpa", "formula"])) if names else []
     detail = "B, H, L, D; interface; mask; more"
-    return Suite(f"Sweep of seed {settings.seed}", columns, rows, detail=detail, worst_first=True)
+    return Suite(title, columns, rows, detail=detail, worst_first=True)
 
 
 def _row(w: Workload, names: Sequence[str], settings: Settings) -> Row:
@@ -67,7 +73,7 @@ def _measure(row: Row, problem: Problem, names: Sequence[str], settings: Setting
     else:
         offers = peers.offers(names, problem) or peers.offers(["formula"], problem)
     row.flop = problem.flop()
-    contest(row, match.ours, offers, match.agree or problem.agree, settings.seconds)
+    contest(row, match.ours, offers, match.agree or problem.agree, settings.seconds, problem.race)
 
 
 def _described(w: Workload) -> str:

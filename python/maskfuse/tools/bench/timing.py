@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 
 Call = Callable[[], object]
+Race = Callable[[Mapping[str, Call], float], dict[str, float]]
 
 _ROUNDS = 7
 _FEWEST_ROUNDS = 3

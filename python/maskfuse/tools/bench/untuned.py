@@ -94,6 +94,13 @@ def drawn(seed: int, number: int) -> Workload:
     return _bounded(_within_interface(w))
 
 
+def drawn_for_gpu(seed: int, number: int) -> Workload:
+    """The same problem on tensors, with enough samples to fill a GPU."""
+    w = drawn(seed, number)
+    interface = "torch" if w.interface in ("numpy", "c++") else w.interface
+    return replace(w, batch=16 * w.batch, interface=interface, device="cuda")
+
+
 def _lengths(rng: np.random.Generator, interface: str) -> tuple[int, int]:
     regime = _pick(rng, ("self", "self", "self", "cross", "decode"))
     if interface == "kv-cache" or (regime == "decode" and interface not in _MASKS):

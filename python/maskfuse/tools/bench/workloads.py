@@ -21,11 +21,17 @@ class Workload:
     backward: bool = False
     interface: str = "torch"
     device: str = "cpu"
+    clock: str = "wall"  # Or "device", for a GPU's own.
     seed: int = 0
 
     @property
     def kv_heads(self) -> int:
         return self.heads // self.group
+
+    @property
+    def folds(self) -> bool:
+        """Whether a peer may gain by taking a group's heads as more queries of one K/V head."""
+        return self.group > 1 and self.queries <= 64
 
     def shape(self) -> str:
         heads = f"{self.heads} on {self.kv_heads}" if self.group > 1 else self.heads

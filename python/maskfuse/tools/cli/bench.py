@@ -18,19 +18,26 @@ suites:
   peak               the share of the machine's measured FMA peak and memory bandwidth
   scaling            the time of ten times the visible pairs
   models             whole Transformers models beside sdpa. It downloads three small ones
-  gpu                the GPU table, beside cudnn, flex and varlen
+  gpu                the GPU table in device time, beside fa4, cudnn, flex and varlen
   gpu-backward       the same, forward + backward
-  gpu-others         options, odd sizes and the GPU's plain path, beside sdpa
+  gpu-steps          the same in wall time, with a new mask for each step
+  gpu-patterns       masks that flags cannot say, such as answers that share a prompt
+  gpu-patterns-backward  the same, forward + backward
+  gpu-others         options, odd sizes, a large head and float32, also beside sdpa
+  gpu-sweep          the sweep on a GPU, in wall time
 
 peers:
-  sdpa     PyTorch's scaled_dot_product_attention
-  flex     compiled FlexAttention, at the best of three block sizes. Each takes seconds to compile,
-           and PyTorch keeps the result for later runs
-  flex128  compiled FlexAttention at its default block size
-  ort      ONNX Runtime's Attention
-  cudnn    cuDNN's attention, on a GPU
-  varlen   PyTorch's varlen_attn on a GPU, on inputs that are packed already
-  formula  the textbook formula, which stands in where there is no other peer
+  sdpa      PyTorch's scaled_dot_product_attention
+  flex      compiled FlexAttention, at the best of three block sizes. Each takes seconds to compile,
+            and PyTorch keeps the result for later runs
+  flex128   compiled FlexAttention at its default block size
+  ort       ONNX Runtime's Attention
+  openvino  OpenVINO's scaled_dot_product_attention
+  fa4       FlashAttention 4 (pip install flash-attn-4): its dense call, its varlen call on inputs
+            that are packed already, or FlexAttention's FLASH back end
+  cudnn     cuDNN's attention, on a GPU
+  varlen    PyTorch's varlen_attn on a GPU, on inputs that are packed already
+  formula   the textbook formula, which stands in where there is no other peer
 
 The sweep's C++ problems need the program that CMake builds with -DMASKFUSE_EXAMPLES=ON.
 
@@ -70,7 +77,11 @@ SUITES: dict[str, Callable[[Settings], Suite]] = {
     "models": models.models,
     "gpu": gpu.forward,
     "gpu-backward": gpu.backward,
+    "gpu-steps": gpu.steps,
+    "gpu-patterns": gpu.patterns,
+    "gpu-patterns-backward": gpu.patterns_backward,
     "gpu-others": gpu.others,
+    "gpu-sweep": gpu.untuned,
 }
 
 
@@ -80,7 +91,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "suites", nargs="*", metavar="SUITE", help="default: the first five, as far as they can run"
     )
     add("--workloads", type=_names, metavar="A,B", help="only the rows with these names")
-    add("--peers", type=_names, metavar="A,B", help="or none (default: sdpa,flex,ort)")
+    add("--peers", type=_names, metavar="A,B", help="or none (default: all that suit)")
     add("--seconds", type=float, default=Settings.seconds, help="of timing a cell (%(default)s)")
     add("--threads", type=int, help="for everyone (default: PyTorch's count, else the CPUs)")
     add("--json", type=Path, metavar="FILE", help="also write the results, in seconds and bytes")

@@ -12,18 +12,22 @@ from maskfuse.tools.bench.problem import Problem, installed
 class Peer(NamedTuple):
     module: str  # Has `forms(problem)`, and `mask_forms(problem)` if it builds a mask of its own.
     packages: tuple[str, ...]
+    devices: tuple[str, ...] = ("cpu", "cuda")
 
 
 PEERS = {
     "sdpa": Peer("sdpa", ("torch",)),
     "flex": Peer("flex", ("torch",)),
     "flex128": Peer("flex128", ("torch",)),
-    "cudnn": Peer("cudnn", ("torch",)),
-    "varlen": Peer("varlen", ("torch",)),
-    "ort": Peer("ort", ("onnx", "onnxruntime")),
+    "fa4": Peer("fa4", ("torch", "flash_attn"), ("cuda",)),
+    "cudnn": Peer("cudnn", ("torch",), ("cuda",)),
+    "varlen": Peer("varlen", ("torch",), ("cuda",)),
+    "ort": Peer("ort", ("onnx", "onnxruntime"), ("cpu",)),
+    "openvino": Peer("openvino", ("openvino",), ("cpu",)),
     "formula": Peer("formula", ()),
 }
-CPU_PEERS = ("sdpa", "flex", "ort")
+CPU_PEERS = ("sdpa", "flex", "ort", "openvino")
+GPU_PEERS = ("fa4", "cudnn", "flex", "varlen")
 
 
 def choose(asked: Iterable[str] | None, usual: Iterable[str] = CPU_PEERS) -> list[str]:
@@ -40,6 +44,7 @@ def choose(asked: Iterable[str] | None, usual: Iterable[str] = CPU_PEERS) -> lis
 
 def offers(names: Iterable[str], problem: Problem, kind: str = "forms") -> dict[str, Forms]:
     """Each peer's `forms` or `mask_forms` for the problem, without the peers that have none."""
+    names = [name for name in names if problem.workload.device in PEERS[name].devices]
     modules = {name: importlib.import_module(f"{__name__}.{PEERS[name].module}") for name in names}
     found = {name: getattr(m, kind)(problem) for name, m in modules.items() if hasattr(m, kind)}
     return {name: forms for name, forms in found.items() if forms}

@@ -12,8 +12,6 @@ from maskfuse.tools.bench.timing import Call
 
 
 def forms(problem: Problem) -> Forms:
-    if problem.workload.device == "cpu":
-        return {}
     return {name: partial(_on_cudnn, set_up) for name, set_up in sdpa.forms(problem).items()}
 
 

@@ -15,16 +15,17 @@ from maskfuse.tools.bench.timing import Call
 _BLOCK_SIZES = {"cpu": (128, 64, 32), "cuda": (128,)}
 
 
-def forms(problem: Problem, block_sizes: Sequence[int] = ()) -> Forms:
+def forms(problem: Problem, block_sizes: Sequence[int] = (), **keywords: Any) -> Forms:
     w = problem.workload
     if w.option in ("dropout", "sinks") or (w.backward and w.device == "cpu"):
         return {}
     torch.compiler.reset()  # Past a few shapes, PyTorch would stop compiling and run it eagerly.
+    attention = partial(_attention, problem, **keywords)
     if problem.pattern is None:
-        return {"no mask": partial(_attention, problem, lambda: None)}
+        return {"no mask": partial(attention, lambda: None)}
     create = torch.compile(create_block_mask, dynamic=False) if w.fresh_mask else create_block_mask
     return {
-        f"blocks of {size}": partial(_attention, problem, _builder(problem, create, size))
+        f"blocks of {size}": partial(attention, _builder(problem, create, size))
         for size in block_sizes or _BLOCK_SIZES[w.device]
         if size == 128 or size < w.keys
     }
@@ -63,9 +64,9 @@ def _score_mod(problem: Problem) -> Callable[..., torch.Tensor] | None:
     return mods.get(w.option)
 
 
-def _attention(problem: Problem, build: Call) -> Call:
+def _attention(problem: Problem, build: Call, **keywords: Any) -> Call:
     attend: Any = torch.compile(flex_attention, dynamic=False, fullgraph=True)
     q, k, v, mask = problem.q, problem.k, problem.v, problem.prepared(build)
     score_mod, scale = _score_mod(problem), problem.options.get("scale")
     grouped = problem.workload.group > 1
-    return problem.step(lambda: attend(q, k, v, score_mod, mask(), scale, grouped))
+    return problem.step(lambda: attend(q, k, v, score_mod, mask(), scale, grouped, **keywords))

@@ -11,8 +11,6 @@ from maskfuse.tools.bench.contest import Forms
 from maskfuse.tools.bench.problem import Problem
 from maskfuse.tools.bench.timing import Call
 
-_FEW_QUERIES = 64
-
 
 def forms(problem: Problem) -> Forms:
     w = problem.workload
@@ -28,7 +26,7 @@ def forms(problem: Problem) -> Forms:
         found["additive mask" if problem.pattern else "no mask"] = partial(
             _plain, problem, problem.additive
         )
-    if w.group > 1 and w.queries <= _FEW_QUERIES:
+    if w.folds:
         found["group as queries"] = partial(_folded, problem)
     return found
 
@@ -54,18 +52,8 @@ def _plain(problem: Problem, build: Callable[[], Any], is_causal: bool = False) 
 
 
 def _folded(problem: Problem) -> Call:
-    """Passes a group's heads as more queries, so that each K/V head is read once."""
     w = problem.workload
-
-    def build() -> Any:
-        mask = problem.additive()
-        if mask is None or mask.shape[1:3] == (1, 1):
-            return mask
-        if mask.shape[1] == 1:
-            return mask.repeat(1, 1, w.group, 1)
-        return mask.reshape(len(mask), w.kv_heads, -1, w.keys)
-
-    attend, mask = _attend(problem), problem.prepared(build)
+    attend, mask = _attend(problem), problem.prepared(problem.folded_additive)
     q, k, v, shape = problem.q, problem.k, problem.v, (w.batch, w.kv_heads, -1, w.head_size)
     return problem.step(lambda: attend(q.reshape(shape), k, v, mask()).reshape(q.shape))
 
