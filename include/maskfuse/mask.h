@@ -192,11 +192,15 @@ Mask from_additive(const ConstView& array);
 struct BiasMask {
   Mask mask;
   bool needs_bias;  ///< If so, the mask may show pairs that only `Options::bias` then hides.
+  double gap;  ///< Each fill that it hides lies at least this far below its row's largest entry.
 };
 
 /// The work to skip under an array that is added to the scores, in which only −inf hides. One that
 /// holds nothing but 0 and −inf is replaced by its mask.
-BiasMask from_bias(const ConstView& array);
+///
+/// With `hide_fills`, so does −1e4 or less in a row that holds something larger. That changes no
+/// result if the array is the call's only mask, and its scores span far less than `gap`.
+BiasMask from_bias(const ConstView& array, bool hide_fills = false);
 
 /// visible(b, h, p, j), which is read at each call.
 Mask from_function(std::function<bool(int64_t, int64_t, int64_t, int64_t)> visible);

@@ -205,9 +205,9 @@ void bind_masks(nb::module_& module) {
       ReleaseGil());
   module.def(
       "from_bias",
-      [](const Input& array) {
-        BiasMask scanned = from_bias(view_of("from_bias", "array", array));
-        return std::pair(std::move(scanned.mask), scanned.needs_bias);
+      [](const Input& array, bool hide_fills) {
+        BiasMask scanned = from_bias(view_of("from_bias", "array", array), hide_fills);
+        return std::tuple(std::move(scanned.mask), scanned.needs_bias, scanned.gap);
       },
       ReleaseGil());
   module.def(

@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <limits>
+#include <optional>
 
 #include "core/elements.h"
 #include "core/text.h"
@@ -67,8 +67,10 @@ std::array<Bits, kWordBits> gather(const char* first, int64_t stride, int count)
 
 RowPacker::RowPacker(std::string_view call, const ConstView& array, Encoding encoding)
     : call_(call), array_(array), encoding_(encoding) {
-  if (encoding == Encoding::kBias)
-    store_element(array.dtype, &usual_, -std::numeric_limits<double>::infinity());
+  if (encoding != Encoding::kBias && encoding != Encoding::kFilledBias) return;
+  store_element(array.dtype, &hidden_, -std::numeric_limits<double>::infinity());
+  usual_ = limit_ = hidden_;
+  if (encoding == Encoding::kFilledBias) store_element(array.dtype, &limit_, kMildestFill);
 }
 
 bool RowPacker::pack(const void* row, std::span<Word> bits) {
@@ -92,7 +94,7 @@ bool RowPacker::pack(const void* row, std::span<Word> bits) {
 template <class Bits>
 bool RowPacker::pack_elements(const char* row, std::span<Word> bits) {
   const int64_t stride = array_.strides[3];
-  bool adds = false;
+  if (hidden_ != 0) return pack_bias(row, static_cast<Bits>(limit_), bits);
   for (int64_t first = 0; first < array_.shape[3]; first += kWordBits) {
     const auto count = static_cast<int>(std::min<int64_t>(kWordBits, array_.shape[3] - first));
     const auto elements = gather<Bits>(row + first * stride * int64_t{sizeof(Bits)}, stride, count);
@@ -105,9 +107,7 @@ bool RowPacker::pack_elements(const char* row, std::span<Word> bits) {
     }
     Word word = usual == 0 ? 0 : pack_word(flags.data());
     if (encoding_ != Encoding::kZeroOrOne) word = ~word;
-    if (encoding_ == Encoding::kBias) {
-      adds |= unusual != 0;
-    } else if (unusual != 0) {
+    if (unusual != 0) {
       word = 0;
       for (int i = 0; i < count; ++i) {
         const double value = load_element(array_.dtype, &elements[i]);
@@ -117,7 +117,43 @@ bool RowPacker::pack_elements(const char* row, std::span<Word> bits) {
     }
     bits[first / kWordBits] = word & range_word(0, count, 0);
   }
-  return adds;
+  return false;
+}
+
+/// Hides what lies from `limit` down to −inf. Such numbers' bits, less `limit`'s, count up from 0.
+template <class Bits>
+bool RowPacker::pack_bias(const char* row, Bits limit, std::span<Word> bits) {
+  const int64_t stride = array_.strides[3];
+  const auto last = static_cast<Bits>(hidden_ - limit);
+  auto mildest = last;
+  Bits added = 0;
+  std::optional<Bits> shown;
+  for (int64_t first = 0; first < array_.shape[3]; first += kWordBits) {
+    const auto count = static_cast<int>(std::min<int64_t>(kWordBits, array_.shape[3] - first));
+    const auto elements = gather<Bits>(row + first * stride * int64_t{sizeof(Bits)}, stride, count);
+    Bits differences = 0;
+    for (const Bits element : elements) differences |= element ^ elements[0];
+    std::array<uint8_t, kWordBits> flags;
+    const auto read = [&](int i) {
+      const auto depth = static_cast<Bits>(elements[i] - limit);
+      mildest = std::min(mildest, depth);
+      added |= depth > last ? elements[i] : Bits{0};
+      return depth > last;
+    };
+    if (differences != 0) {
+      for (int i = 0; i < kWordBits; ++i) flags[i] = read(i);
+    }
+    const Word word = differences != 0 ? pack_word(flags.data()) : Word{0} - read(0);
+    const Word inside = bits[first / kWordBits] = word & range_word(0, count, 0);
+    if (!shown && inside != 0) shown = elements[std::countr_zero(inside)];
+  }
+  if (mildest != last) {
+    if (!shown) return pack_bias(row, static_cast<Bits>(hidden_), bits);
+    mildest += limit;
+    const double kept = load_element(array_.dtype, &*shown);
+    gap_ = std::min(gap_, kept - load_element(array_.dtype, &mildest));
+  }
+  return static_cast<Bits>(added << 1) != 0;  // Less its sign, since (1 − keep) · fill holds −0.
 }
 
 void pack_bytes(const uint8_t* bytes, int64_t count, std::span<Word> bits) {

@@ -41,6 +41,7 @@ Table scan_rows(std::string_view call, const ConstView& array, Encoding encoding
       table.rows.end_row();
     }
   }
+  table.gap = packer.gap();
   return table;
 }
 
@@ -84,6 +85,7 @@ Table scan(std::string_view call, const ConstView& array, Encoding encoding, boo
   for (const Table& piece : pieces) {
     table.rows.append(piece.rows, table.pool.append(piece.pool));
     table.adds |= piece.adds;
+    table.gap = std::min(table.gap, piece.gap);
   }
   return table;
 }

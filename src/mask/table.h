@@ -1,6 +1,8 @@
 // Rows that are worked out once: by a mask when it is built, or for a plan.
 #pragma once
 
+#include <limits>
+
 #include "mask/rule.h"
 
 namespace maskfuse {
@@ -10,6 +12,7 @@ struct Table {
   BitPool pool;
   bool key_only = false;  ///< Each row serves all queries, so its bits are stored whole and shared.
   bool adds = false;      ///< It was read from a bias that does more than hide.
+  double gap = std::numeric_limits<double>::infinity();  ///< As in `BiasMask`.
 
   /// Writes row `index` as the next row of `out`.
   void emit_row(int64_t index, const Slab& slab, RowList& out) const;

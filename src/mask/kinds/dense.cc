@@ -48,9 +48,10 @@ BiasMask from_array(std::string_view call, const ConstView& array, Encoding enco
   const ConstView axes = without_repeats(given);
   Table table = scan(call, axes, encoding, axes.shape[2] == 1);
   const bool adds = table.adds;
+  const double gap = table.gap;
   return {dense_mask(given.shape, {axes.shape, std::move(table)},
                      std::string(call) + "(" + array_text(array) + ")"),
-          adds};
+          adds, gap};
 }
 
 }  // namespace
@@ -112,9 +113,9 @@ Mask from_additive(const ConstView& array) {
   return from_array("from_additive", array, Encoding::kAdditive).mask;
 }
 
-BiasMask from_bias(const ConstView& array) {
+BiasMask from_bias(const ConstView& array, bool hide_fills) {
   Argument("from_bias", "array", array).is_floating();
-  return from_array("from_bias", array, Encoding::kBias);
+  return from_array("from_bias", array, hide_fills ? Encoding::kFilledBias : Encoding::kBias);
 }
 
 }  // namespace maskfuse

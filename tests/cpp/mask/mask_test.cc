@@ -53,6 +53,10 @@ TEST(Mask, OfABiasSaysWhetherTheBiasIsStillNeeded) {
   const BiasMask also_adds = from_bias(view(bias.data(), {1, 5}));
   EXPECT_TRUE(also_adds.needs_bias);
   EXPECT_EQ(also_adds.mask.count({1, 1, 1, 5}), 3);  // The bias hides the hole.
+  const BiasMask filled = from_bias(view(bias.data(), {1, 5}), true);
+  EXPECT_FALSE(filled.needs_bias);
+  EXPECT_EQ(filled.mask.count({1, 1, 1, 5}), 1);
+  EXPECT_EQ(filled.gap, 1e9);
 
   const std::array<int32_t, 1> whole = {};
   EXPECT_THROW(from_bias(view(whole.data(), {1, 1})), TypeError);

@@ -4,13 +4,14 @@ import inspect
 
 import pytest
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.testing import assert_close
 
 import maskfuse as mf
 from maskfuse.torch import scaled_dot_product_attention as ours
-from maskfuse.torch.nn.tensor_masks import mask_and_bias
+from maskfuse.torch.nn.tensor_masks import Scores, mask_and_bias
 
 L, S = 5, 7
 
@@ -127,6 +128,42 @@ def test_one_entry_makes_a_bias_and_long_gaps_are_still_skipped(dtype, biased_ro
     expected = theirs(q.double(), k.double(), v.double(), additive.double())
     tolerance = 8 * torch.finfo(dtype).eps
     assert_close(ours(q, k, v, additive).double(), expected, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("route", ["scanned", "in operators"])
+@pytest.mark.parametrize(
+    ("dtype", "fill", "size", "is_skipped"),
+    [
+        (torch.float32, torch.finfo(torch.float32).min, 1e6, True),
+        (torch.bfloat16, -1e9, 30, True),
+        (torch.float16, torch.finfo(torch.float16).min, 1, True),
+        (torch.float64, -1e4, 1, True),
+        (torch.float64, -1e4, 100, False),  # Scores outweigh the fill.
+    ],
+)
+def test_a_finite_fill_is_skipped_where_that_changes_no_result(
+    dtype, fill, size, is_skipped, route
+):
+    q, k, v = (torch.randn(2, 1, length, 8).to(dtype) for length in (70, 200, 200))
+    q, k = q * size, k * size
+    keep = (torch.arange(200) < torch.tensor([[130], [40]])).expand(70, 2, 200).transpose(0, 1)
+    additive = ((1 - keep.to(dtype)) * fill)[:, None]
+    if route == "scanned":
+        assert (mask_and_bias(additive, Scores(q, k))[1] is None) == is_skipped
+    additive[1, 0, 3] = fill  # PyTorch attends to such a row.
+    given = additive if route == "scanned" else additive.as_subclass(type("Other", (Tensor,), {}))
+    mask, bias = mask_and_bias(given, Scores(q, k))
+    shown = keep.clone() if is_skipped else torch.ones_like(keep)
+    shown[1, 3] = True
+    assert (mask.dense(70, 200)[:, 0] == shown.numpy()).all()
+    assert_close(mf.attention(q, k, v, mask, bias=bias), mf.attention(q, k, v, bias=additive))
+
+
+def test_a_fill_stays_a_bias_beside_another_mask():
+    qkv, additive = inputs(), torch.zeros(L, S).double()
+    additive[:, :2] = -1e30  # The first rows see nothing else.
+    both = additive.where(torch.ones(L, S).tril() > 0, -torch.inf)
+    assert_close(ours(*qkv, additive, is_causal=True), theirs(*qkv, both))
 
 
 def test_a_nan_under_a_hole_in_a_bias_has_no_effect():

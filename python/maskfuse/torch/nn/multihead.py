@@ -12,7 +12,7 @@ from maskfuse.masks.constructors import padding
 from maskfuse.masks.mask import Mask
 from maskfuse.torch import calls
 from maskfuse.torch.nn.multihead_masks import combine_masks
-from maskfuse.torch.nn.tensor_masks import top_left_causal
+from maskfuse.torch.nn.tensor_masks import Scores, top_left_causal
 from maskfuse.torch.nn.transformer import unloaded
 
 
@@ -49,7 +49,7 @@ class MultiheadAttention(nn.MultiheadAttention):
         self._check_shapes(query.shape, key.shape, value.shape)
         q, k, v = map(self._heads_first, self._project(query, key, value))
 
-        scores = q.shape[0], self.num_heads, q.shape[2], k.shape[2]
+        keys = k.shape[2]
         k, v = self._with_extra_tokens(k, self.bias_k), self._with_extra_tokens(v, self.bias_v)
 
         # Beside a tensor, `is_causal` is a hint, which is taken just where PyTorch takes it.
@@ -59,7 +59,7 @@ class MultiheadAttention(nn.MultiheadAttention):
             mask, bias = top_left_causal(), None
         else:
             masks = key_padding_mask, attn_mask, is_causal and not is_hint
-            mask, bias = combine_masks(*masks, scores, query.ndim == 3, k.shape[2] - scores[3])
+            mask, bias = combine_masks(*masks, Scores(q, k), query.ndim == 3, k.shape[2] - keys)
 
         options: Options = {} if bias is None else {"bias": bias}
         if self.training and self.dropout:

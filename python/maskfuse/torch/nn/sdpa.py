@@ -7,12 +7,12 @@ from typing import Any, TypeGuard
 import torch
 from torch import Tensor
 
-from maskfuse._options import checked_options
+from maskfuse._options import Options, checked_options
 from maskfuse.masks.constructors import causal
 from maskfuse.masks.mask import Mask
 from maskfuse.torch import calls
 from maskfuse.torch.nn.jagged import attend_jagged
-from maskfuse.torch.nn.tensor_masks import both, check_type, mask_and_bias, top_left_causal
+from maskfuse.torch.nn.tensor_masks import Scores, both, check_type, mask_and_bias, top_left_causal
 
 _CALL = "scaled_dot_product_attention"
 
@@ -36,29 +36,30 @@ def scaled_dot_product_attention(
     first axis of 3-D inputs is the batch unless `enable_gqa` is set. Jagged nested tensors are
     attended in place, with no padding.
     """
-    scores = _scores_if_fitting(query, key, value, enable_gqa)
-    if scores is None and (query.is_nested or key.is_nested or value.is_nested):
+    shape = _scores_if_fitting(query, key, value, enable_gqa)
+    options: Options = {}
+    if not (scale is None and type(dropout_p) is float and not dropout_p):
+        options = checked_options(_CALL, query, {"scale": scale, "dropout": dropout_p})
+    if shape is None and (query.is_nested or key.is_nested or value.is_nested):
         if attn_mask is not None:
             raise TypeError(f"{_CALL}: attn_mask is given; with nested tensors it must be None")
-        options = checked_options(_CALL, query, {"scale": scale, "dropout": dropout_p})
         return attend_jagged(query, key, value, is_causal, enable_gqa, options)
-    if scores is None:
+    if shape is None:
         return _broadcast(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-    mask, bias = None, None
+    mask: Mask | None
     if attn_mask is None or isinstance(attn_mask, Mask):
         mask = attn_mask
     elif _is_causal_bias(attn_mask):
         mask = causal() if attn_mask.variant.name == "LOWER_RIGHT" else top_left_causal()
     else:
-        _check_mask(attn_mask, scores)
-        mask, bias = mask_and_bias(attn_mask if attn_mask.ndim == 2 else _with_rank(attn_mask, 4))
+        _check_mask(attn_mask, shape)
+        scores = None if is_causal else Scores(query, key, options.get("scale"))
+        tensor = attn_mask if attn_mask.ndim == 2 else _with_rank(attn_mask, 4)
+        mask, bias = mask_and_bias(tensor, scores)
+        if bias is not None:
+            options["bias"] = bias
     if is_causal:
         mask = both(mask, top_left_causal())
-    options = {}
-    if not (scale is bias is None and type(dropout_p) is float and not dropout_p):
-        options = checked_options(
-            _CALL, query, {"scale": scale, "bias": bias, "dropout": dropout_p}
-        )
     out: Tensor = calls.attention(query, key, value, mask, options, False)[0]
     return out
 
