@@ -6,6 +6,7 @@ from typing import Any as _Any
 from maskfuse import _import_hook, _native
 from maskfuse._attention import attention, attention_weights, merge
 from maskfuse._explain import Explanation, explain
+from maskfuse._pack import Packed, pack
 from maskfuse._threads import get_num_threads, set_num_threads
 from maskfuse.cache.kv_cache import KVCache
 from maskfuse.masks.constructors import (
@@ -36,6 +37,7 @@ __all__ = [
     "KVCache",
     "Leak",
     "Mask",
+    "Packed",
     "attention",
     "attention_weights",
     "audit",
@@ -52,6 +54,7 @@ __all__ = [
     "hf",
     "merge",
     "neighborhood",
+    "pack",
     "padding",
     "padding_mask",
     "per_head",

@@ -48,7 +48,7 @@ def kinds_of_format_2():
         mf.chunks(4).select(9, 9, slice(3, None), [8, 0, 1, 2, 5, 5]),
         mf.from_function(odd, 6, 6) | mf.from_function(odd)._frozen((1, 1, 6, 6)),
         mf.Mask(mf._native.Mask()),
-        mf.Mask(mf._native.packed(mf.causal()._native, np.array([[0, 1, 2, 3], [0, 1, 4, 5]]))),
+        mf.pack([[1, 2, 3, 4], [1, 2, 5, 6]], share_prefixes=True).mask,
     ]
 
 
