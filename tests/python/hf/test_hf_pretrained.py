@@ -1,8 +1,10 @@
 """Pretrained models on real sentences, against the eager back end."""
 
+import functools
+
 import pytest
 
-from hf_models import SENTENCES, assert_close, gradients, labels_of, pretrained, torch
+from hf_models import SENTENCES, assert_close, labels_of, pretrained, torch
 
 each_side = pytest.mark.parametrize("side", ["left", "right"])
 each_search = pytest.mark.parametrize(("beams", "cache"), [(1, "static"), (2, "dynamic")])
@@ -12,10 +14,32 @@ def pair(auto, name):
     return [pretrained(auto, name, attn_implementation=choice) for choice in ("eager", "maskfuse")]
 
 
-def tokenized(model, side, sentences=SENTENCES):
-    tokenizer = pretrained("AutoTokenizer", model.name_or_path, padding_side=side)
+@functools.cache
+def tokenizer_of(name):
+    tokenizer = pretrained("AutoTokenizer", name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return dict(tokenizer(sentences, padding=True, return_tensors="pt"))
+    return tokenizer
+
+
+def tokenized(model, side, sentences=SENTENCES):
+    tokenizer = tokenizer_of(model.name_or_path)
+    return dict(tokenizer(sentences, padding=True, padding_side=side, return_tensors="pt"))
+
+
+def assert_same_logits_and_gradients(models, batch, real, trained):
+    """Only for the `trained` parameters: the embeddings' gradient is large, and slow to compare."""
+    logits, gradients = [], []
+    for model in models:
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad = trained in name
+        output = model(**batch)
+        chosen = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        logits.append(output.logits.detach()[real])
+        gradients.append(
+            dict(zip(chosen, torch.autograd.grad(output.loss, [*chosen.values()]), strict=True))
+        )
+    assert_close(logits[1], logits[0])
+    assert_close(gradients[1], gradients[0], 1e-3)
 
 
 def assert_same_generation(models, **inputs):
@@ -45,16 +69,9 @@ class TestDistilgpt2:
 
     @each_side
     def test_logits_and_gradients(self, models, side):
-        eager, ours = models
-        batch = tokenized(eager, side)
-        real = batch["attention_mask"].bool()
-        with torch.no_grad():
-            assert_close(ours(**batch).logits[real], eager(**batch).logits[real])
-        for model in models:  # The embeddings' gradient is large, and slow to compare.
-            for name, parameter in model.named_parameters():
-                parameter.requires_grad = "h.0.attn" in name
+        batch = tokenized(models[0], side)
         batch["labels"] = labels_of(batch)
-        assert_close(gradients(ours, **batch), gradients(eager, **batch), 1e-3)
+        assert_same_logits_and_gradients(models, batch, batch["attention_mask"].bool(), "h.0.attn")
 
     @each_search
     def test_generation(self, models, beams, cache):
@@ -70,16 +87,11 @@ class TestT5:
 
     @each_side
     def test_logits_and_the_gradient_of_the_position_bias(self, models, side):
-        eager, ours = models
-        target = tokenized(eager, "right", SENTENCES[::-1])
+        target = tokenized(models[0], "right", SENTENCES[::-1])
         real = target["attention_mask"].bool()
-        batch = tokenized(eager, side) | {"labels": target["input_ids"].masked_fill(~real, -100)}
-        with torch.no_grad():
-            assert_close(ours(**batch).logits[real], eager(**batch).logits[real])
-        for model in models:
-            for name, parameter in model.named_parameters():
-                parameter.requires_grad = "relative_attention_bias" in name
-        assert_close(gradients(ours, **batch), gradients(eager, **batch), 1e-3)
+        batch = tokenized(models[0], side)
+        batch["labels"] = target["input_ids"].masked_fill(~real, -100)
+        assert_same_logits_and_gradients(models, batch, real, "relative_attention_bias")
 
     @each_search
     def test_generation(self, models, beams, cache):
@@ -102,10 +114,8 @@ def test_whisper():
     assert_close(ours(**decoding).logits, eager(**decoding).logits)
     for beams, cache in [(1, "static"), (2, "dynamic")]:
         search = {"num_beams": beams, "cache_implementation": cache, "language": "en"}
-        (
-            expected,
-            got,
-        ) = (  # Beam search expands the encoder's output in place, so each gets its own.
+        # Beam search expands the encoder's output in place, so each gets its own.
+        expected, got = (
             model.generate(
                 encoder_outputs=heard.copy(), min_new_tokens=5, max_new_tokens=5, **search
             )
