@@ -22,7 +22,7 @@ def attention_forward(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
+    attention_mask: torch.Tensor | mf.Mask | None,
     dropout: float = 0.0,
     scaling: float | None = None,
     softcap: float | None = None,
@@ -35,7 +35,7 @@ def attention_forward(
 
     `s_aux` is a sink for each head, and `sinks` [B, H, Lq, 1] one for each query.
     """
-    _refuse_unsupported(module, options)
+    _refuse_unsupported(module, attention_mask, options)
     query, key, value = _alike(query, key, value)
     sizes = (query.shape[0], query.shape[2], key.shape[2])
     mask, bias = layer_mask(module, attention_mask, sizes, options)
@@ -78,8 +78,10 @@ def _alike(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return tensors
 
 
-def _refuse_unsupported(module: torch.nn.Module, options: dict[str, Any]) -> None:
-    for name in _unsupported(type(module).__module__):
+def _refuse_unsupported(module: torch.nn.Module, mask: Any, options: dict[str, Any]) -> None:
+    # Sparse layers put their choice of keys in the mask too, but some only on `eager` and `sdpa`.
+    choices = ("indices", "block_indices") if mask is None else ()
+    for name in (*choices, *_unsupported(type(module).__module__)):
         if options.get(name) is not None:
             raise ValueError(
                 f"maskfuse.hf: {type(module).__name__} passes {name}, which changes attention and "

@@ -8,7 +8,9 @@ from transformers import masking_utils
 
 import maskfuse as mf
 from maskfuse._tracing import tracing
+from maskfuse.hf._in_graph import graph_mask
 from maskfuse.hf._patterns import MaskFunction, Pattern
+from maskfuse.hf._reading import is_free, is_recorded
 from maskfuse.hf._running import running
 from maskfuse.torch import compat
 
@@ -33,7 +35,7 @@ class DeferredMask(torch.Tensor):
 
     pattern: Pattern | None  # None for a mask of the caller's own.
     sizes: Sizes  # Quicker to read than a subclass's shape.
-    offset: int  # The position of the first query among the keys.
+    offset: int | None  # The position of the first query among the keys, if the host knows it.
     mask: mf.Mask | None  # The layers share it, and so its plan. Compiled layers can take it too.
     holds_documents: bool
     # Once built, the tensor is the mask: the model may have changed it in place.
@@ -104,14 +106,33 @@ def create_mask(
     if running.documents is not None:
         function = running.documents.confine(function, q_length, kv_offset + kv_length, hints)
     pattern = Pattern(*sizes, q_offset, kv_offset, function, attention_mask, use_vmap, device)
-    if tracing() or (attention_mask is not None and attention_mask.ndim != 2):
+    holds_documents = function is not mask_function
+    if attention_mask is not None and attention_mask.ndim != 2:
         return pattern.tensor(dtype)
+    if tracing():
+        return graph_mask(pattern, dtype, hints)
+    reads = is_free(device) or (
+        not is_recorded(device) and (holds_documents or _sdpa_would_read(pattern, hints))
+    )
     # A static cache's offset is a tensor that the first layer then changes in place.
-    pattern = pattern._replace(q_offset=int(q_offset), kv_offset=int(kv_offset))
+    q_offset, kv_offset = (int(at) if reads else at + 0 for at in (q_offset, kv_offset))
+    pattern = pattern._replace(q_offset=q_offset, kv_offset=kv_offset, reads=reads)
     deferred = DeferredMask(pattern.mask(), sizes, dtype, device)
-    deferred.pattern, deferred.offset = pattern, pattern.offset
-    deferred.holds_documents = function is not mask_function
+    deferred.pattern, deferred.holds_documents = pattern, holds_documents
+    deferred.offset = None if pattern.has_moving_offset else pattern.offset
     return deferred
+
+
+def _sdpa_would_read(pattern: Pattern, hints: dict[str, Any]) -> bool:
+    """It looks at the padding, or at a static cache's length, in the hope of needing no mask."""
+    if hints.get("local_size") is not None and pattern.kv_length >= hints["local_size"]:
+        return False
+    is_padded = pattern.attention_mask is not None
+    if not hints.get("allow_is_causal_skip"):
+        return is_padded and bool(hints.get("allow_is_bidirectional_skip"))
+    if pattern.q_length in (1, pattern.kv_length):
+        return is_padded
+    return pattern.has_moving_offset or (is_padded and pattern.q_offset == 0)
 
 
 def is_finished(attention_mask: Any) -> bool:

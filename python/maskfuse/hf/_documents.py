@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import masking_utils
 
-from maskfuse._tracing import tracing
+from maskfuse.hf._reading import is_recorded
 
 
 class Documents(NamedTuple):
@@ -73,4 +73,4 @@ def boundary_starts(totals: Any, batch: int, length: int, device: torch.device) 
 
 def may_hold(flags: Tensor) -> bool:
     """A graph cannot look, and so must be ready for any."""
-    return tracing() or bool(flags.any())
+    return is_recorded(flags.device) or bool(flags.any())

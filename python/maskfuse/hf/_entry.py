@@ -7,35 +7,33 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-import maskfuse as mf
 from maskfuse.hf._call import Call, positional_names
-from maskfuse.hf._given_masks import as_attention_mask
+from maskfuse.hf._given_masks import convert_masks
 from maskfuse.hf._marks import documents_of, remember
 from maskfuse.hf._names import BOUNDARIES_OF, NAME, WANTS_WEIGHTS
 from maskfuse.hf._running import running
+from maskfuse.hf._stacks import model_classes
 
 
 @functools.cache
 def watch_models() -> None:
-    """From now on, a class of model is watched once one of its models chooses this back end."""
-    choose = PreTrainedModel.get_correct_attn_implementation
+    """Every class of model, as one can come by this back end unseen: from a pickle, for one."""
+    initialise = vars(PreTrainedModel)["__init_subclass__"].__func__
 
-    @functools.wraps(choose)
-    def choose_and_watch(model: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
-        choice = choose(model, *args, **kwargs)
-        if choice == NAME:
-            for module in model.modules():
-                if isinstance(module, PreTrainedModel):
-                    _watch(type(module))
-        return choice
+    def initialise_and_watch(kind: Any, **options: Any) -> None:
+        initialise(kind, **options)
+        _watch(kind)
 
-    PreTrainedModel.get_correct_attn_implementation = choose_and_watch  # type: ignore[method-assign]
+    PreTrainedModel.__init_subclass__ = classmethod(initialise_and_watch)  # type: ignore[assignment, method-assign]
+    for kind in model_classes():
+        _watch(kind)
 
 
-@functools.cache
 def _watch(kind: Any) -> None:
     """A hook would miss the libraries that call `forward` itself, such as PEFT."""
     forward = kind.forward
+    if forward is PreTrainedModel.forward or hasattr(forward, "is_watched"):
+        return
     names = positional_names(forward)[1:]
     parameters = inspect.signature(forward).parameters.values()
     takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
@@ -49,13 +47,12 @@ def _watch(kind: Any) -> None:
             call.set(WANTS_WEIGHTS, True)  # Some models keep their own flag from their layers.
         return _run(self, forward, call)
 
+    watched.is_watched = True  # type: ignore[attr-defined]
     kind.forward = watched
 
 
 def _run(model: Any, forward: Callable[..., Any], call: Call) -> Any:
-    for name, given in call.items():
-        if isinstance(given, mf.Mask):
-            call.set(name, as_attention_mask(model, call, name, given))
+    convert_masks(model, call)
     outer = running.documents
     is_covered = outer is not None and type(model.config) in outer.configs
     documents = None if is_covered or call.tokens is None else documents_of(model, call)

@@ -10,8 +10,14 @@ from maskfuse.hf._deferred import DeferredMask
 from maskfuse.hf._stacks import is_causal
 
 
+def convert_masks(model: Any, call: Call) -> None:
+    for name, given in call.items():
+        if isinstance(given, mf.Mask):
+            call.set(name, _as_tensor(model, call, name, given))
+
+
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def as_attention_mask(model: Any, call: Call, name: str, mask: mf.Mask) -> torch.Tensor:
+def _as_tensor(model: Any, call: Call, name: str, mask: mf.Mask) -> torch.Tensor:
     """A mask of keys alone stands for a 2-D tensor, and a mask of pairs for a 4-D one."""
     tokens = call.tokens
     if name != "attention_mask" or tokens is None:

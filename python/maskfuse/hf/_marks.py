@@ -2,10 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from maskfuse._tracing import tracing
 from maskfuse.hf._boundaries import Boundaries
 from maskfuse.hf._call import Call
 from maskfuse.hf._deferred import is_finished, padding_of
@@ -18,6 +18,7 @@ from maskfuse.hf._documents import (
     restarts,
 )
 from maskfuse.hf._names import BOUNDARIES_OF
+from maskfuse.hf._reading import is_free, is_recorded
 from maskfuse.hf._separation import keeps_documents_apart
 from maskfuse.torch import compat
 
@@ -70,24 +71,39 @@ def _starts(call: Call, tokens: Tensor, cache_is_packed: bool) -> Tensor | None:
     if isinstance(positions, Tensor) and positions.shape[:-2] == (_MROPE_AXES,):
         positions = positions[0]
     if isinstance(positions, Tensor) and positions.ndim <= 2 and positions.shape[-1] == length:
-        is_plain_step = length == 1 and not cache_is_packed and (tracing() or positions.all())
+        is_plain_step = length == 1 and not cache_is_packed and _goes_on(call, positions)
         if not is_plain_step:
             real = padding_of(call.get("attention_mask"), call.cached_length, length)
             positions = positions.to(tokens.device).expand(batch, -1)
             real = None if real is None else real.to(tokens.device).expand(batch, -1)
             starts = restarts(positions, real, call.cached_length > 0)
     totals = call.get("cu_seq_lens_q"), call.get("cu_seq_lens_k")
-    if totals[0] is not None and call.get(BOUNDARIES_OF) is None and _is_empty(call):
-        if not tracing():
-            Boundaries.of(*totals, batch, length, length)
+    if totals[0] is not None and call.get(BOUNDARIES_OF) is None and _is_for_own_keys(call, tokens):
         marked = boundary_starts(totals[0], batch, length, tokens.device)
         starts = marked if starts is None else starts | marked
+        if not may_hold(marked):  # Spares each layer a look at them.
+            call.set(BOUNDARIES_OF, type(None))
     return starts
 
 
-def _is_empty(call: Call) -> bool:
+def _goes_on(call: Call, positions: Tensor) -> bool:
+    """Whether a step's token continues its document. A static cache's steps must not wait."""
+    if is_recorded(positions.device):
+        return True
+    is_static = getattr(call.cache, "is_compileable", False)
+    return (is_static and not is_free(positions.device)) or bool(positions.all())
+
+
+def _is_for_own_keys(call: Call, tokens: Tensor) -> bool:
+    """Whether `cu_seq_lens` pack the keys as the queries. If not, each layer reads them."""
     past = call.cached_length
-    return not (tracing() and isinstance(past, Tensor)) and bool(past == 0)
+    if is_recorded(tokens.device):
+        return not isinstance(past, Tensor) and past == 0
+    if past != 0:
+        return False
+    totals = call.get("cu_seq_lens_q"), call.get("cu_seq_lens_k")
+    boundaries = Boundaries.of(*totals, *tokens.shape[:2], tokens.shape[1])
+    return np.array_equal(boundaries.queries, boundaries.keys)
 
 
 def _can_serve(model: Any, call: Call, starts: Tensor, past: Any) -> bool:
@@ -97,7 +113,8 @@ def _can_serve(model: Any, call: Call, starts: Tensor, past: Any) -> bool:
     if not (may_hold(starts) or hasattr(call.cache, _KEPT_IN_CACHE) or _is_distributed()):
         return False
     given = tuple(name for name, value in call.items() if value is not None)
-    if not (mask is None or _is_padding(mask)) or (tracing() and isinstance(past, Tensor)):
+    in_graph = is_recorded(starts.device)
+    if not (mask is None or _is_padding(mask)) or (in_graph and isinstance(past, Tensor)):
         fault = "a static cache's masks are made without them; use a dynamic cache"
     elif not keeps_documents_apart(model, given):
         fault = (
@@ -107,7 +124,7 @@ def _can_serve(model: Any, call: Call, starts: Tensor, past: Any) -> bool:
     else:
         return True
     message = f"maskfuse.hf: position_ids or cu_seq_lens pack documents into a row, but {fault}"
-    if tracing():
+    if in_graph:
         compat.assert_in_graph(~starts.any(), message)
     elif starts.any():
         raise ValueError(message)

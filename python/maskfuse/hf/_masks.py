@@ -8,10 +8,9 @@ import torch
 import maskfuse as mf
 from maskfuse.hf._boundaries import within_boundaries
 from maskfuse.hf._deferred import DeferredMask, Sizes
+from maskfuse.hf._in_graph import mask_beside
 from maskfuse.hf._names import BOUNDARIES_OF
 from maskfuse.torch.nn.tensor_masks import mask_and_bias
-
-_FILL_GAP = 1e8
 
 
 def layer_mask(
@@ -19,6 +18,8 @@ def layer_mask(
 ) -> tuple[mf.Mask | None, torch.Tensor | None]:
     mask: mf.Mask | None
     bias, offset = None, None
+    if isinstance(given, mf.Mask):  # A packed layer's.
+        return given, None
     if isinstance(given, DeferredMask) and given.tensor is None and given.sizes == sizes:
         if given.holds_documents:
             return given.mask, None
@@ -72,12 +73,6 @@ def _tensor_mask(given: Any) -> tuple[mf.Mask | None, torch.Tensor | None]:
             f"{getattr(given, 'dtype', None)}; it must be a tensor of bool (True is visible) or of "
             "floats (added to the scores)"
         )
-    given = given[(None,) * (4 - given.ndim)]
-    return mask_and_bias(given if given.dtype == torch.bool else _without_fills(given))
-
-
-def _without_fills(additive: torch.Tensor) -> torch.Tensor:
-    """With −inf for each entry so far below its row's largest that its weight is exactly 0."""
-    gap = min(_FILL_GAP, torch.finfo(additive.dtype).max / 2)
-    below = additive.detach() - additive.detach().amax(-1, keepdim=True)
-    return additive.masked_fill(below <= -gap, -torch.inf)
+    if (mask := mask_beside(given)) is not None:
+        return mask, None
+    return mask_and_bias(given[(None,) * (4 - given.ndim)])

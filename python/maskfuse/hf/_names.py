@@ -7,3 +7,4 @@ NAME = "maskfuse"
 
 WANTS_WEIGHTS = "maskfuse_wants_weights"
 BOUNDARIES_OF = "maskfuse_boundaries_of"  # The class of configuration that cu_seq_lens are about.
+ROW = "maskfuse_row"  # What a packed call packs.

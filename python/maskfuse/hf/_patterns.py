@@ -33,6 +33,12 @@ class Pattern(NamedTuple):
     attention_mask: torch.Tensor | None
     use_vmap: bool
     device: torch.device | str
+    reads: bool = True  # Whether its tensors may come to the host. Or they are scanned in place.
+
+    @property
+    def has_moving_offset(self) -> bool:
+        """A static cache counts its tokens in a tensor."""
+        return isinstance(self.q_offset, torch.Tensor) or isinstance(self.kv_offset, torch.Tensor)
 
     @property
     def offset(self) -> int:
@@ -41,7 +47,14 @@ class Pattern(NamedTuple):
 
     def mask(self) -> mf.Mask | None:
         """The mask, padding included."""
+        if self.has_moving_offset:
+            return mf.from_dense(self.visible())
         return intersection([_Reader(self).read(self.mask_function), self._padding()])
+
+    def visible(self) -> torch.Tensor:
+        """What the sdpa back end would have made: [B, 1, Lq, Lk] of bool."""
+        made: torch.Tensor = masking_utils.sdpa_mask(**self._asdict(), allow_is_causal_skip=False)
+        return made
 
     def tensor(self, dtype: torch.dtype) -> torch.Tensor:
         """What the eager back end would have made."""
@@ -51,10 +64,13 @@ class Pattern(NamedTuple):
     def _padding(self) -> mf.Mask | None:
         if self.attention_mask is None:
             return None
-        given = self.attention_mask.cpu().numpy()
-        real = given[: self.batch_size, self.kv_offset : self.kv_offset + self.kv_length]
-        if unused_slots := self.kv_length - real.shape[1]:
-            real = np.concatenate([real, np.zeros((len(real), unused_slots), real.dtype)], axis=1)
+        given = masking_utils.prepare_padding_mask(
+            self.attention_mask, self.kv_length, self.kv_offset
+        )
+        keys = given[: self.batch_size, self.kv_offset : self.kv_offset + self.kv_length]
+        if not self.reads:
+            return mf.from_dense(keys[:, None, None].bool())
+        real = keys.numpy(force=True)
         # Padded queries keep their rows: some models read them, and the same request may be for
         # cross-attention, where this array says nothing of the queries.
         return None if real.all() else mf.padding(keep=real)
@@ -112,7 +128,7 @@ class _Reader(NamedTuple):
             } if (reader := self._remapped(position_ids)) is not None:
                 return reader.read(operand)
             case "chunked_overlay", {"chunk_size": int(size), "left_padding": padding} if (
-                self._queries_are_keys() and (self.position_ids is None or not padding.any())
+                self._may_read() and (self.position_ids is None or not padding.any())
             ):
                 return self._chunks(size, padding)
             case ("packed_sequence_mask_function", {"packed_sequence_mask": ids}) if (
@@ -128,13 +144,15 @@ class _Reader(NamedTuple):
     def _placed(self, mask: mf.Mask) -> mf.Mask:
         return mask.at(self.pattern.offset)
 
-    def _queries_are_keys(self) -> bool:
-        return 0 <= self.pattern.offset <= self.pattern.kv_length - self.pattern.q_length
+    def _may_read(self) -> bool:
+        """Whether an array with an entry for each key is at hand, and describes the queries too."""
+        pattern = self.pattern
+        return pattern.reads and 0 <= pattern.offset <= pattern.kv_length - pattern.q_length
 
     def _of_keys(self, per_token: torch.Tensor) -> Integers | None:
         """The keys' entries [B, Lk], or None if they would not describe every query and key."""
         pattern = self.pattern
-        if self.position_ids is not None or per_token.ndim != 2 or not self._queries_are_keys():
+        if self.position_ids is not None or per_token.ndim != 2 or not self._may_read():
             return None
         keys = per_token[: pattern.batch_size, pattern.kv_offset :][:, : pattern.kv_length]
         if keys.shape != (pattern.batch_size, pattern.kv_length) or keys.is_floating_point():
@@ -173,4 +191,4 @@ class _Reader(NamedTuple):
                 function, self.position_ids
             )
         alone = self.pattern._replace(mask_function=function, attention_mask=None)
-        return mf.from_dense(masking_utils.sdpa_mask(**alone._asdict(), allow_is_causal_skip=False))
+        return mf.from_dense(alone.visible())

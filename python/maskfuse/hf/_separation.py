@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from maskfuse.hf._reading import is_capturing
 from maskfuse.hf._running import running
 from maskfuse.hf._stacks import on_trial, ordinary_tokens, text_stack
 from maskfuse.tools.audit.probe import Probe
@@ -25,6 +26,8 @@ def keeps_documents_apart(model: Any, marks: tuple[str, ...]) -> bool:
     given = {name: value for name, value in _marks(stack.device).items() if name in marks}
     verdicts, key = _verdicts.setdefault(stack, {}), tuple(given)
     if key not in verdicts:
+        if is_capturing(stack.device):  # No call before it held documents, and a trial must read.
+            return False
         with on_trial(stack):
             inputs = given | {"use_cache": False}
             verdicts[key] = any(_passes(trial, stack, inputs) for trial in (_is_still, _is_clean))

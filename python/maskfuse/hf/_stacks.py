@@ -11,6 +11,14 @@ from transformers.models.auto import modeling_auto
 from maskfuse.hf._running import running
 
 
+def model_classes() -> list[Any]:
+    """Those that have been imported, each after its parent."""
+    kinds = PreTrainedModel.__subclasses__()
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return kinds
+
+
 def text_stack(model: Any) -> Any:
     """The innermost model that has the text configuration: no head, and no other modality."""
     kind = type(model.config.get_text_config())

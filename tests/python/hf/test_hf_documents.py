@@ -64,6 +64,14 @@ def test_the_flattening_collator(more):
     assert_close(gradients(ours, **batch), expected)
 
 
+def test_a_model_that_never_chose_the_back_end_itself():
+    """As one from a pickle, or whose configuration was edited."""
+    eager, model = tiny("olmo"), tiny("olmo")
+    model.config._attn_implementation = "maskfuse"
+    batch = packed([3, 4])
+    assert_close(model(**batch).logits, alone(eager, batch, [3, 4]))
+
+
 def test_only_real_tokens_restart():
     eager, ours = twins("llama")
     tokens = padded("right", (9, 9))["input_ids"]
@@ -110,8 +118,7 @@ def test_a_4d_mask_outranks_positions():
 
 @pytest.mark.parametrize("name", ["lfm2", "mamba", "convbert"])
 def test_a_model_that_mixes_tokens_outside_attention_is_refused(name):
-    settings = {"layer_types": ["conv", "full_attention"] * 2} if name == "lfm2" else {}
-    model = switched(tiny(name, **settings))
+    model = switched(tiny(name))
     model(**packed([7]))
     with pytest.raises(ValueError, match=f"{type(model).__name__} would let them see each other"):
         model(**packed([3, 4]))

@@ -160,6 +160,12 @@ def test_sparse_attention_whose_choice_is_in_its_mask(name):
     assert_close(switched(eager)(tokens).logits, eager(tokens).logits)
 
 
+def test_sparse_attention_whose_choice_is_not_in_its_mask_is_refused():
+    model = switched(tiny("minimax_m3_vl_text", layer_types=["indexed_attention"] * 4))
+    with pytest.raises(ValueError, match="passes block_indices"):
+        model(padded("right")["input_ids"])
+
+
 def test_autocast():
     eager, ours = twins("llama")
     batch = padded("right")
