@@ -10,6 +10,7 @@ import torch
 import maskfuse as mf
 from maskfuse.hf._masks import layer_mask
 from maskfuse.hf._names import WANTS_WEIGHTS
+from maskfuse.torch.nn.tensor_masks import Scores
 
 # Arguments that are honoured below, beyond those that `attention_forward` names.
 _HONOURED = frozenset(
@@ -37,8 +38,8 @@ def attention_forward(
     """
     _refuse_unsupported(module, attention_mask, options)
     query, key, value = _alike(query, key, value)
-    sizes = (query.shape[0], query.shape[2], key.shape[2])
-    mask, bias = layer_mask(module, attention_mask, sizes, options)
+    has_bias = position_bias is not None
+    mask, bias = layer_mask(module, attention_mask, Scores(query, key, scaling), has_bias, options)
     if position_bias is not None:
         bias = position_bias if bias is None else bias + position_bias
     scores: dict[str, Any] = {"scale": scaling, "bias": bias, "softcap": softcap, "sinks": s_aux}

@@ -34,7 +34,7 @@ class Documents(NamedTuple):
             restarted = torch.arange(ids.shape[1], device=ids.device) - first
             function = masking_utils.remap_positions_for_packed_sequence(function, restarted)
         within = masking_utils.packed_sequence_mask_function(ids)
-        return masking_utils.and_masks(function, within)  # type: ignore[no-any-return]
+        return masking_utils.and_masks(function, within)
 
 
 def chunk_size(config: Any) -> int | None:

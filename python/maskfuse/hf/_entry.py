@@ -20,7 +20,7 @@ def watch_models() -> None:
     """Every class of model, as one can come by this back end unseen: from a pickle, for one."""
     initialise = vars(PreTrainedModel)["__init_subclass__"].__func__
 
-    def initialise_and_watch(kind: Any, **options: Any) -> None:
+    def initialise_and_watch(kind: Any, /, **options: Any) -> None:
         initialise(kind, **options)
         _watch(kind)
 

@@ -102,7 +102,7 @@ def _is_for_own_keys(call: Call, tokens: Tensor) -> bool:
     if past != 0:
         return False
     totals = call.get("cu_seq_lens_q"), call.get("cu_seq_lens_k")
-    boundaries = Boundaries.of(*totals, *tokens.shape[:2], tokens.shape[1])
+    boundaries = Boundaries.of(*totals, len(tokens), tokens.shape[1], tokens.shape[1])
     return np.array_equal(boundaries.queries, boundaries.keys)
 
 

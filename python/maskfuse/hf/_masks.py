@@ -10,12 +10,15 @@ from maskfuse.hf._boundaries import within_boundaries
 from maskfuse.hf._deferred import DeferredMask, Sizes
 from maskfuse.hf._in_graph import mask_beside
 from maskfuse.hf._names import BOUNDARIES_OF
-from maskfuse.torch.nn.tensor_masks import mask_and_bias
+from maskfuse.torch.nn.tensor_masks import Scores, mask_and_bias
 
 
 def layer_mask(
-    module: torch.nn.Module, given: Any, sizes: Sizes, options: dict[str, Any]
+    module: torch.nn.Module, given: Any, scores: Scores, has_bias: bool, options: dict[str, Any]
 ) -> tuple[mf.Mask | None, torch.Tensor | None]:
+    sizes = (scores.q.shape[0], scores.q.shape[2], scores.k.shape[2])
+    totals = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
+    has_totals = (totals[0] is not None or totals[1] is not None) and _is_about(module, options)
     mask: mf.Mask | None
     bias, offset = None, None
     if isinstance(given, mf.Mask):  # A packed layer's.
@@ -29,9 +32,9 @@ def layer_mask(
     elif given is None:
         mask, offset = _implied_mask(module, sizes, options), sizes[2] - sizes[1]
     else:
-        mask, bias = _tensor_mask(given.built() if isinstance(given, DeferredMask) else given)
-    totals = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
-    if (totals[0] is not None or totals[1] is not None) and _is_about(module, options):
+        tensor = given.built() if isinstance(given, DeferredMask) else given
+        mask, bias = _tensor_mask(tensor, None if has_bias or has_totals else scores)
+    if has_totals:
         mask = within_boundaries(mask, *totals, sizes, offset)
     return mask, bias
 
@@ -63,7 +66,7 @@ def _implied_mask(module: torch.nn.Module, sizes: Sizes, options: dict[str, Any]
     return mf.window(left, 0 if is_causal else right)
 
 
-def _tensor_mask(given: Any) -> tuple[mf.Mask | None, torch.Tensor | None]:
+def _tensor_mask(given: Any, scores: Scores | None) -> tuple[mf.Mask | None, torch.Tensor | None]:
     """As in PyTorch's attention: True is visible, a float is added, and either broadcasts."""
     if not isinstance(given, torch.Tensor) or not (
         given.dtype == torch.bool or given.is_floating_point()
@@ -75,4 +78,4 @@ def _tensor_mask(given: Any) -> tuple[mf.Mask | None, torch.Tensor | None]:
         )
     if (mask := mask_beside(given)) is not None:
         return mask, None
-    return mask_and_bias(given[(None,) * (4 - given.ndim)])
+    return mask_and_bias(given[(None,) * (4 - given.ndim)], scores)

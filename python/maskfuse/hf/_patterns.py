@@ -7,7 +7,7 @@ the arguments that they captured. Any other is evaluated at every pair, as the e
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -53,8 +53,8 @@ class Pattern(NamedTuple):
 
     def visible(self) -> torch.Tensor:
         """What the sdpa back end would have made: [B, 1, Lq, Lk] of bool."""
-        made: torch.Tensor = masking_utils.sdpa_mask(**self._asdict(), allow_is_causal_skip=False)
-        return made
+        made = masking_utils.sdpa_mask(**self._asdict(), allow_is_causal_skip=False)
+        return cast(torch.Tensor, made)
 
     def tensor(self, dtype: torch.dtype) -> torch.Tensor:
         """What the eager back end would have made."""
@@ -64,7 +64,7 @@ class Pattern(NamedTuple):
     def _padding(self) -> mf.Mask | None:
         if self.attention_mask is None:
             return None
-        given = masking_utils.prepare_padding_mask(
+        given: Any = masking_utils.prepare_padding_mask(
             self.attention_mask, self.kv_length, self.kv_offset
         )
         keys = given[: self.batch_size, self.kv_offset : self.kv_offset + self.kv_length]

@@ -134,6 +134,14 @@ def test_an_edit_in_place_counts_even_after_a_layer_has_used_the_mask():
     assert means(mask)[:2] == [3.75, 2]
 
 
+def test_a_fill_hides_unless_another_bias_may_lift_it():
+    fills, lift = torch.tensor([0, 0, -1e31, -1e31]), torch.tensor([0, 0, 1e31, 0])
+    assert means(fills) == [1.5] * 4
+    assert means(fills, position_bias=lift) == pytest.approx([7 / 3] * 4)
+    zeros, v = torch.zeros(1, 1, 4, 1), torch.tensor([1, 2, torch.nan, 8]).view(1, 1, 4, 1)
+    assert attention_forward(layer(), zeros, zeros, v, fills)[0].isfinite().all()
+
+
 def test_a_bias_added_to_the_mask_gets_its_gradient():
     mask, bias = create_mask(1, 2, 2), torch.zeros(2, requires_grad=True)
     mask.add_(bias)

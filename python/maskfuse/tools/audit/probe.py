@@ -88,7 +88,7 @@ class Probe:
         # A step from an ordinary number to a fill says nothing of their scale.
         response = np.minimum(self._change(other) / 2, magnitude)
         moving = np.ma.masked_equal(np.minimum(response, others), 0)
-        typical = np.ma.median(moving, axis=2).filled(0)
+        typical = np.ma.median(moving, axis=2).filled(0)  # type: ignore[no-untyped-call]
         typical = np.maximum(typical, np.median(typical[self._checked]))[:, :, None]
         scale = np.maximum(response, _LARGEST_OVER_MEDIAN * typical)
         limits: NDArray[Any] = np.maximum(share * scale, last_bits * magnitude)
