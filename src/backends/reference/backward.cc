@@ -1,3 +1,6 @@
+#include <cmath>
+#include <limits>
+
 #include "backends/reference/reference.h"
 #include "backends/reference/softmax_row.h"
 #include "core/elements.h"
@@ -5,6 +8,10 @@
 
 namespace maskfuse::reference {
 namespace {
+
+/// A given log-sum-exp that exceeds the row's own by more is that of a whole, of which the call has
+/// some keys.
+constexpr double kRounding = std::numeric_limits<double>::epsilon();
 
 /// The gradients of one K/V head, summed over the query rows that read it.
 struct KeyGradients {
@@ -23,21 +30,21 @@ void backward_row(const Problem& problem, const Upstream& upstream, const Gradie
   const std::vector<double> query = read_row(problem.q, b, h, i);
   const std::vector<double> d_out = read_row(upstream.d_out, b, h, i);
 
-  // With P the probabilities, d score = P · (dP − baseline), where baseline = Σ P·dP − d lse.
-  std::vector<double> d_probabilities;
+  // With P the probabilities, d score = P · (dP − baseline), where baseline = out · d out − d lse.
+  const double lse = get(upstream.lse, b, h, i);
+  const double share = lse - row.lse > kRounding * std::abs(lse) ? std::exp(row.lse - lse) : 1.0;
   double baseline = upstream.d_lse ? -get(*upstream.d_lse, b, h, i) : 0.0;
-  for (const Term& term : row.terms) {
-    d_probabilities.push_back(term.gain * dot(d_out, read_key(problem, problem.v, b, h, term.key)));
-    baseline += term.probability * d_probabilities.back();
-  }
+  if (!row.terms.empty()) baseline += dot(read_row(upstream.out, b, h, i), d_out);
 
   std::vector<double> d_query(problem.head_size);
-  for (size_t t = 0; t < row.terms.size(); ++t) {
-    const Term& term = row.terms[t];
-    const double d_score = term.probability * (d_probabilities[t] - baseline);
+  for (const Term& term : row.terms) {
+    const double probability = share * term.probability;
+    const double d_probability =
+        term.gain * dot(d_out, read_key(problem, problem.v, b, h, term.key));
+    const double d_score = probability * (d_probability - baseline);
     add_scaled(d_query, d_score * term.slope, read_key(problem, problem.k, b, h, term.key));
     add_scaled(sums.d_k[term.key], d_score * term.slope, query);
-    add_scaled(sums.d_v[term.key], term.probability * term.gain, d_out);
+    add_scaled(sums.d_v[term.key], probability * term.gain, d_out);
     if (gradients.d_bias) add_to(*gradients.d_bias, d_score, b, h, i, term.key);
   }
   write_row(d_query, gradients.d_q, b, h, i);
