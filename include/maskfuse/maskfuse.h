@@ -2,6 +2,7 @@
 
 #include "maskfuse/attention.h"
 #include "maskfuse/cuda.h"
+#include "maskfuse/distributed.h"
 #include "maskfuse/error.h"
 #include "maskfuse/kv_cache.h"
 #include "maskfuse/limits.h"

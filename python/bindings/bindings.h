@@ -9,5 +9,6 @@ void bind_pack(nanobind::module_& module);
 void bind_attention(nanobind::module_& module);
 void bind_explain(nanobind::module_& module);
 void bind_kv_cache(nanobind::module_& module);
+void bind_distributed(nanobind::module_& module);
 
 }  // namespace maskfuse::python

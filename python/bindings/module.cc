@@ -55,4 +55,5 @@ NB_MODULE(_native, module) {
   maskfuse::python::bind_attention(module);
   maskfuse::python::bind_explain(module);
   maskfuse::python::bind_kv_cache(module);
+  maskfuse::python::bind_distributed(module);
 }
