@@ -18,6 +18,8 @@ suites:
   peak               the share of the machine's measured FMA peak and memory bandwidth
   scaling            the time of ten times the visible pairs
   models             whole Transformers models beside sdpa. It downloads three small ones
+  distributed        the work and traffic of 8 to 1,024 ranks, counted, beside the ring and Ulysses
+  processes          ContextParallel on two one-thread processes, beside one
   gpu                the GPU table in device time, beside fa4, cudnn, flex and varlen
   gpu-backward       the same, forward + backward
   gpu-steps          the same in wall time, with a new mask for each step
@@ -57,7 +59,18 @@ from pathlib import Path
 from typing import Any
 
 from maskfuse._extras import require
-from maskfuse.tools.bench import bounds, chart, gpu, machine, models, report, sweep, tables
+from maskfuse.tools.bench import (
+    bounds,
+    chart,
+    distributed,
+    gpu,
+    machine,
+    models,
+    processes,
+    report,
+    sweep,
+    tables,
+)
 from maskfuse.tools.bench.problem import installed
 from maskfuse.tools.bench.suite import Settings, Suite
 
@@ -75,6 +88,8 @@ SUITES: dict[str, Callable[[Settings], Suite]] = {
     "peak": bounds.peak,
     "scaling": bounds.scaling,
     "models": models.models,
+    "distributed": distributed.counted,
+    "processes": processes.timed,
     "gpu": gpu.forward,
     "gpu-backward": gpu.backward,
     "gpu-steps": gpu.steps,
