@@ -58,7 +58,8 @@ def _seed(call: str, name: str, seed: Any, q: Any) -> Any:
     if tracing():  # There it may be symbolic.
         return seed
     if is_tensor(seed) and seed.ndim == 0 and seed.dtype is sys.modules["torch"].int64:
-        return _native.in_memory(call, name, seed).clone()  # Unread, since it may be on a GPU.
+        stored: Any = _native.in_memory(call, name, seed)
+        return stored.clone()  # Unread, since it may be on a GPU.
     return integer(call, name, seed)
 
 

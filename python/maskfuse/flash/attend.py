@@ -20,7 +20,7 @@ def attend(
     with_lse: bool,
     with_probabilities: bool = False,
     pages: Tensor | None = None,
-) -> tuple[Any, Any, Any]:
+) -> Any:
     """The output, and if asked the log-sum-exp and FlashAttention's `S_dmask`.
 
     `mask_of` gives the mask of some of the samples. With `pages`, k and v are pools of pages.
@@ -55,11 +55,11 @@ def _each_sample(
     if batch == 0:
         options = {**options, "alibi": slopes.sum(0)}
         return attend(q, k, v, mask_of, options, True, with_probabilities, pages)
-    keys, values = (x.split(1) if pages is None else [x] * batch for x in (k, v))
+    keys, values = (torch.split(x, 1) if pages is None else [x] * batch for x in (k, v))
     samples = []
-    for b, queries in enumerate(q.split(1)):
+    for b, queries in enumerate(torch.split(q, 1)):
         mask = mask_of(slice(b, b + 1))
         own = None if pages is None else pages[b : b + 1]
         call: Any = lambda _, mask=mask: mask, {**options, "alibi": slopes[b]}, True
-        samples.append(attend(queries, keys[b], values[b], *call, with_probabilities, own))
+        samples.append(attend(queries, keys[b], values[b], *(*call, with_probabilities, own)))
     return tuple(None if x[0] is None else torch.cat(x) for x in zip(*samples, strict=True))

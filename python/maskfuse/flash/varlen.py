@@ -133,7 +133,7 @@ def flash_attn_varlen_kvpacked_func(
     k, v = kv.unbind(1)
     lengths = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
     rest = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic
-    return flash_attn_varlen_func(q, k, v, *lengths, *rest, return_attn_probs)
+    return flash_attn_varlen_func(q, k, v, *(*lengths, *rest), return_attn_probs)
 
 
 def flash_attn_varlen_qkvpacked_func(
@@ -154,4 +154,4 @@ def flash_attn_varlen_qkvpacked_func(
     q, k, v = qkv.unbind(1)
     lengths = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
     rest = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic
-    return flash_attn_varlen_func(q, k, v, *lengths, *rest, return_attn_probs)
+    return flash_attn_varlen_func(q, k, v, *(*lengths, *rest), return_attn_probs)

@@ -68,7 +68,8 @@ def in_forward_mode() -> bool:
 def have_tangents(tensors: list[Tensor]) -> bool:
     if not (in_forward_mode() or _is_transforming()):  # torch.compile leaves the level unset.
         return False
-    return any(forward_ad.unpack_dual(x, level=0).tangent is not None for x in tensors)
+    unpack: Any = forward_ad.unpack_dual
+    return any(unpack(x, level=0).tangent is not None for x in tensors)
 
 
 def below_autograd(operator: Any, keys: Any, inputs: Any) -> Any:

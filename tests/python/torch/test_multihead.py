@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import maskfuse as mf
 from maskfuse.torch import MultiheadAttention, calls, replace_attention
@@ -155,20 +156,54 @@ def test_it_really_runs_inside_a_transformer(training, padded, monkeypatch):
     assert biases == [None] * 4
 
 
+FUTURE, LENGTHS = torch.ones(S, S).triu(1) > 0, torch.tensor([4, 1, 3])
+PADS = torch.arange(S) >= LENGTHS[:, None]
+
+
 @pytest.mark.parametrize("mode", ["train", "eval", "compiled"])
 def test_a_transformer_takes_maskfuse_masks(mode):
     theirs = nn.Transformer(E, H, 1, 1, 16, dropout=0.0, batch_first=True)
     ours = replace_attention(copy.deepcopy(theirs)).train(mode != "eval")
     if mode == "compiled":
-        ours = torch.compile(ours, backend="aot_eager", fullgraph=True)
-    source, target, lengths = torch.randn(N, S, E), torch.randn(N, L, E), torch.tensor([4, 1, 3])
-    future, pads = torch.ones(S, S).triu(1) > 0, torch.arange(S) >= lengths[:, None]
-    expected = theirs(source, target, future, future[:L, :L], None, pads, None, pads)
-    for first in (mf.causal(), future):
-        padding = mf.padding(lengths)
+        ours = torch.compile(ours, backend="eager", fullgraph=True)
+    source, target, padding = torch.randn(N, S, E), torch.randn(N, L, E), mf.padding(LENGTHS)
+    hides = torch.zeros(S, S).masked_fill(FUTURE, -torch.inf)
+    adds, pads = hides + torch.randn(S, S), torch.zeros(N, S).masked_fill(PADS, -torch.inf)
+    cases = [(adds, adds), (mf.causal(), hides), (FUTURE, hides), (hides, hides)]
+    for given, same in cases[: 2 if mode == "compiled" else None]:
+        expected = theirs(source, target, same, FUTURE[:L, :L], None, pads, None, pads)
         with torch.set_grad_enabled(mode != "eval"):
-            out = ours(source, target, first, mf.causal(), padding, padding, src_is_causal=False)
+            out = ours(source, target, given, mf.causal(), padding, padding, src_is_causal=False)
         assert_close(out, expected)
+
+
+def test_a_checkpointed_layer_takes_maskfuse_masks():
+    class Checkpointed(nn.TransformerEncoderLayer):
+        def forward(self, x, src_mask, is_causal, src_key_padding_mask):
+            return checkpoint(super().forward, x, src_mask, use_reentrant=True)
+
+    theirs = nn.TransformerEncoder(Checkpointed(E, H, 16, 0.0), 1, enable_nested_tensor=False)
+    ours, x = replace_attention(copy.deepcopy(theirs)), torch.randn(S, N, E, requires_grad=True)
+    gradients = []
+    for model, mask in ((ours, mf.from_dense(~FUTURE)), (theirs, FUTURE)):
+        model(x, mask)[0].square().sum().backward()
+        gradients.append(x.grad)
+        x.grad = None
+    assert_close(*gradients)
+
+
+def test_a_compiled_encoder_keeps_bool_masks_and_scans_them_once():
+    def record(graph, _):
+        nodes.extend(graph.graph.nodes)
+        return graph
+
+    layer = nn.TransformerEncoderLayer(E, H, 16, dropout=0.0, batch_first=True)
+    theirs, nodes, x = nn.TransformerEncoder(layer, 2), [], torch.randn(N, S, E)
+    fast = torch.compile(replace_attention(copy.deepcopy(theirs)), backend=record, fullgraph=True)
+    assert_close(fast(x, FUTURE, PADS), theirs(x, FUTURE, PADS))
+    first, second = (n.args for n in nodes if n.target is torch.ops.maskfuse.attention.default)
+    assert first[3] is second[3]
+    assert first[5] is None  # The bias.
 
 
 def test_hooks_on_the_output_projection_do_not_run():

@@ -72,7 +72,7 @@ def mask_and_bias(tensor: Tensor, scores: Scores | None = None) -> tuple[Mask, T
     return Mask(native), tensor if adds or is_learned else None
 
 
-def _shown(bias: Tensor, scores: Scores | None) -> Tensor:
+def _shown(bias: Tensor, scores: Scores | None) -> Any:
     if not tracing() and 0 in bias.stride():
         bias = bias[tuple(slice(None if step else 1) for step in bias.stride())]
     if scores is None or bias.shape[-1] == 0 or compat.is_exporting_onnx():

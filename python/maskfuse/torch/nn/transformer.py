@@ -1,7 +1,8 @@
 """maskfuse masks as the mask arguments of `nn.Transformer`, its stacks and its layers.
 
-Those check that a mask is a tensor, so it passes through them in a *carrier*: its handle, in a
-dtype that they leave alone and with more axes than any mask of theirs.
+Those check that a mask is a float tensor, so it passes through them in a *carrier*: a tensor with
+more axes than any mask of theirs. That has the mask as an attribute, and also holds its handle,
+since reentrant checkpointing drops attributes.
 """
 
 from typing import Any
@@ -10,14 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from maskfuse._tracing import tracing
+from maskfuse.masks.constructors import from_dense
 from maskfuse.masks.mask import Mask
 from maskfuse.torch import compat
 from maskfuse.torch.nn.tensor_masks import both, mask_and_bias
-from maskfuse.torch.operators.handles import TracedMask, mask_of
-from maskfuse.torch.operators.masks import handle_of
+from maskfuse.torch.operators.handles import mask_of
 
 _CHECKERS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.TransformerDecoder)
-_CARRIER_AXES = (1, 1, 1, 1)
+_ENCODERS = (nn.TransformerEncoder.forward, nn.TransformerEncoderLayer.forward)
+_PADDING = "src_key_padding_mask"
 
 
 def accept_masks(module: nn.Module, attention: type) -> None:
@@ -30,40 +32,69 @@ def accept_masks(module: nn.Module, attention: type) -> None:
 
 def load_masks(module: nn.Module, arguments: Any, keywords: dict[str, Any]) -> Any:
     """Stored models name this function."""
-    if not any(isinstance(x, Mask) for x in (*arguments, *keywords.values())):
-        return None
-    dtype, is_stack = torch.float64, type(module).forward is nn.TransformerEncoder.forward
-    if is_stack or type(module).forward is nn.TransformerEncoderLayer.forward:
-        names = ("src", "mask" if is_stack else "src_mask", "src_key_padding_mask", "is_causal")
-        arguments, keywords = (), dict(zip(names, arguments, strict=False)) | keywords
-        keywords = _as_one_mask(keywords) if is_stack else keywords
-        for name in names[1:3]:  # These modules want both of their masks in one dtype.
-            if isinstance(keywords.get(name), Tensor):
-                keywords[name] = _additive(keywords[name], keywords["src"].dtype)
-                dtype = keywords[name].dtype
+    dtype = torch.float64
+    if type(module).forward in _ENCODERS and len(arguments) <= 4:
+        name = "mask" if isinstance(module, nn.TransformerEncoder) else "src_mask"
+        given = dict(zip(("src", name, _PADDING, "is_causal"), arguments, strict=False)) | keywords
+        mask, padding = _encoder_masks(module, given, given.get(name), given.get(_PADDING))
+        if not any(isinstance(x, Mask) for x in (mask, padding, given.get(_PADDING))):
+            return None
+        src = given.pop("src")
+        dtype = src.dtype
+        for other in (mask, padding):  # These modules want both masks in one dtype.
+            dtype = (
+                other.dtype if isinstance(other, Tensor) and other.is_floating_point() else dtype
+            )
+        masks = {name: _additive(mask, dtype), _PADDING: _additive(padding, dtype)}
+        arguments, keywords = (src,), given | masks
     loaded = {name: _loaded(x, dtype) for name, x in keywords.items()}
     return tuple(_loaded(x, dtype) for x in arguments), loaded
 
 
-def _as_one_mask(keywords: dict[str, Any]) -> dict[str, Any]:
-    """In eval mode the encoder reads the values of its padding mask, so that must be no carrier."""
-    padding, mask = keywords.get("src_key_padding_mask"), keywords.get("mask")
-    if not isinstance(padding, Mask) or torch.compiler.is_compiling():
-        return keywords
-    if isinstance(mask, Tensor):
-        bias = mask
-        if mask.ndim == 2:
-            mask, bias = mask_and_bias(~mask if mask.dtype is torch.bool else mask)
-        if bias is not None:
-            raise TypeError(
-                "TransformerEncoder: src_key_padding_mask is a maskfuse mask, so mask must be one "
-                "too, or a tensor [L, L] that only hides"
-            )
-    return keywords | {"mask": both(mask, padding), "src_key_padding_mask": None}
+def _encoder_masks(module: Any, given: dict[str, Any], mask: Any, padding: Any) -> tuple[Any, Any]:
+    is_stack = isinstance(module, nn.TransformerEncoder)
+    may_nest = is_stack and not module.layers[0].training and not torch.compiler.is_compiling()
+    layers = module.layers if is_stack else [module]
+    # PyTorch would make biases of bool masks, for every layer to scan, or on a GPU to add.
+    if all(map(_is_stock, layers)) and not (padding is None and given.get("is_causal")):
+        if _is_bool_matrix(padding) and not (may_nest and mask is None):
+            padding = from_dense(~padding[:, None, None])
+        if _is_bool_matrix(mask):
+            mask, given["is_causal"] = from_dense(~mask), False  # No hint counts beside padding.
+    if not (is_stack and isinstance(padding, Mask)):
+        return mask, padding
+    # Before it nests its input, a stack reads its padding mask, so that must be no carrier.
+    if mask is None or isinstance(mask, Mask):
+        return both(mask, padding), None
+    if not may_nest:
+        return mask, padding
+    given["is_causal"] = False
+    return _joined(mask, padding, given["src"], layers[0].self_attn), None
 
 
-def _additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
-    if mask.dtype is not torch.bool:
+def _is_stock(layer: Any) -> bool:
+    """Any other might read its masks, or add keys."""
+    is_plain = type(layer) is nn.TransformerEncoderLayer
+    return is_plain and layer.self_attn.bias_k is None and not layer.self_attn.add_zero_attn
+
+
+def _is_bool_matrix(mask: Any) -> bool:
+    return isinstance(mask, Tensor) and mask.dtype is torch.bool and mask.ndim == 2
+
+
+def _joined(mask: Tensor, padding: Mask, src: Tensor, attention: Any) -> Any:
+    mask = _additive(mask, src.dtype)
+    if mask.ndim == 2:
+        visible, bias = mask_and_bias(mask)
+        if bias is None:
+            return visible & padding
+    batch = 1 if src.ndim == 2 else src.shape[0 if attention.batch_first else 1]
+    sizes = {"batch": batch, "heads": attention.num_heads, "device": mask.device}
+    return mask.masked_fill(padding.to_multihead(*mask.shape[-2:], **sizes), -torch.inf)
+
+
+def _additive(mask: Any, dtype: torch.dtype) -> Any:
+    if not (isinstance(mask, Tensor) and mask.dtype is torch.bool):
         return mask
     return torch.zeros_like(mask, dtype=dtype).masked_fill_(mask, -torch.inf)
 
@@ -71,14 +102,16 @@ def _additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
 def _loaded(value: Any, dtype: torch.dtype) -> Any:
     if not isinstance(value, Mask):
         return value
-    return handle_of(value).view(dtype).view(*_CARRIER_AXES, -1)
+    elements = torch.empty(0, dtype=dtype) if tracing() else value._handle.view(dtype)
+    carrier: Any = elements[None, None, None, None]
+    carrier.maskfuse_mask = value
+    return carrier
 
 
 def unloaded(value: Any) -> Any:
     """The mask, if the value is a carrier."""
-    if not (isinstance(value, Tensor) and value.ndim > 4 and value.is_floating_point()):
+    if not (isinstance(value, Tensor) and value.ndim == 5 and value.is_floating_point()):
         return value
-    if value.shape != (*_CARRIER_AXES, torch.int64.itemsize // value.dtype.itemsize):
-        return value
-    handle = value.view(-1).view(torch.int64)
-    return TracedMask(handle, True) if tracing() else mask_of(handle)
+    if hasattr(value, "maskfuse_mask"):
+        return value.maskfuse_mask
+    return mask_of(value.view(-1).view(torch.int64)) if value.nbytes == 8 else value

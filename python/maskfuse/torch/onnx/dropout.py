@@ -10,7 +10,7 @@ from maskfuse._options import Options
 _WORD = 2**32 - 1
 
 
-def kept_pairs(sizes: Any, options: Options, device: torch.device) -> Tensor:
+def kept_pairs(sizes: Any, options: Options, device: torch.device) -> Any:
     b, h, i, j = (
         torch.arange(size, device=device).reshape(-1, *[1] * (3 - axis))
         for axis, size in enumerate(sizes)
@@ -30,6 +30,6 @@ def _signed(constant: int) -> int:
     return constant - 2**64
 
 
-def _folded(x: Tensor, bits: int) -> Tensor:
+def _folded(x: Tensor, bits: int) -> Any:
     """x ^ (x >> bits), for an unsigned x."""
     return x ^ ((x >> bits) & (2 ** (64 - bits) - 1))

@@ -28,8 +28,8 @@ def onnx_pattern(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> P
             ) from None
         assert mask is not None
         constants = _constant(sizes, mask, options)
-        pattern = Pattern(
-            *(x if x is None else torch.tensor(x, device=q.device) for x in constants)
+        pattern = Pattern._make(
+            x if x is None else torch.tensor(x, device=q.device) for x in constants
         )
     if options.get("dropout") and pattern.kept is None:
         return pattern._replace(kept=kept_pairs(sizes, options, q.device))

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_broadcast: Callable[..., list[Tensor]] = torch.broadcast_tensors
+
 
 class NoRuleError(NotImplementedError):
     """The mask cannot be written in plain operators."""
@@ -41,7 +43,7 @@ class Grid(NamedTuple):
     def at_queries(self, per_key: Tensor, outside: int) -> Tensor:
         """Each query's entry in an array over the keys."""
         inside = (self.p >= 0) & (self.p < self.j.shape[3])
-        entries, places = torch.broadcast_tensors(per_key, self.p * inside)
+        entries, places = _broadcast(per_key, self.p * inside)
         return entries.gather(3, places[..., :1]).masked_fill(~inside, outside)
 
 
@@ -78,7 +80,7 @@ def _documents(
     cu_seqlens: Any = None,
     position_ids: Any = None,
     **apart: Any,
-) -> Tensor:
+) -> Any:
     if any(value is not None for value in apart.values()):
         raise NoRuleError("documents with queries packed apart")
     if ids is not None:
@@ -113,7 +115,7 @@ def _at(grid: Grid, mask: Any, offset: Any) -> Tensor:
 
 
 def _per_head(grid: Grid, masks: Any) -> Tensor:
-    heads = torch.broadcast_tensors(*(grid.visible(grid, mask) for mask in masks))
+    heads = _broadcast(*(grid.visible(grid, mask) for mask in masks))
     return torch.cat([x[:, h % x.shape[1]][:, None] for h, x in enumerate(heads)], 1)
 
 

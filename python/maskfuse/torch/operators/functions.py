@@ -26,7 +26,7 @@ def record_function(function: Any, *sizes: int | None) -> Mask:
         compat.break_graph(
             "from_function: f captures variables, so build this mask outside compiled code"
         )
-        mask: Mask = torch.compiler.disable(function_mask)(function, *sizes)
+        mask: Mask = torch.compiler.disable(function_mask)(function, *sizes)  # type: ignore[no-untyped-call]
         return mask
     return TracedMask(_keyed_function(key, *sizes)._handle, sizes[0] is None)
 
@@ -50,7 +50,7 @@ def _keyed_function(key: str, *sizes: int | None) -> Mask:
     return function_mask(_functions[key], *sizes)
 
 
-def record_mask_mod(mask_mod: Any, sizes: tuple[Any, ...], device: Any) -> Mask:
+def record_mask_mod(mask_mod: Any, sizes: tuple[Any, Any, Any, Any], device: Any) -> Mask:
     """It works on tensors, so it is traced with the rest, along with those that it captures."""
     from torch.nn.attention.flex_attention import create_mask  # This import takes a second.
 

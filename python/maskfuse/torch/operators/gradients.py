@@ -1,7 +1,7 @@
 """Attention's derivative, which both routes share, and the derivative of that."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -87,8 +87,8 @@ class MaskfuseAttention(compat.Node):  # type: ignore[misc]
         if not arrays:
             found = gradients((q, k, v), mask, options, (out, lse), upstream, False, False)
             return *found[:3], None, None
-        options = {**options, "bias": arrays[0], "sinks": arrays[1], "alibi": arrays[2]}
-        options = {name: x for name, x in options.items() if x is not None}
+        given = {**options, "bias": arrays[0], "sinks": arrays[1], "alibi": arrays[2]}
+        options = cast(Options, {name: x for name, x in given.items() if x is not None})
         wanted = ctx.needs_input_grad[5:7]
         found = gradients((q, k, v), mask, options, (out, lse), upstream, *wanted)
         return *found[:3], None, None, *found[3:], None
