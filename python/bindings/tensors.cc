@@ -50,13 +50,16 @@ Memory memory_of(nb::handle tensor, const DLTensor& elements) {
   return address == first * size || address == 0 ? Memory::kAbsent : Memory::kHeld;
 }
 
+bool find_elements(const DLPackExchangeAPI& api, nb::handle tensor, StoredTensor& result) {
+  if (api.dltensor_from_py_object_no_sync(tensor.ptr(), &result.elements) == 0) return true;
+  const std::string cause = nb::str(nb::python_error().value()).c_str();
+  result.fault = std::string(kNotPlain) + " (" + cause.substr(0, cause.find('\n')) + ")";
+  return false;
+}
+
 /// Sets the result's elements and fault.
 Memory describe(const DLPackExchangeAPI& api, nb::handle tensor, StoredTensor& result) {
-  if (api.dltensor_from_py_object_no_sync(tensor.ptr(), &result.elements) != 0) {
-    const std::string cause = nb::str(nb::python_error().value()).c_str();
-    result.fault = std::string(kNotPlain) + " (" + cause.substr(0, cause.find('\n')) + ")";
-    return Memory::kAbsent;
-  }
+  if (!find_elements(api, tensor, result)) return Memory::kAbsent;
   const Memory memory = memory_of(tensor, result.elements);
   result.fault.clear();
   if (memory == Memory::kFreed) {
@@ -72,14 +75,18 @@ Memory describe(const DLPackExchangeAPI& api, nb::handle tensor, StoredTensor& r
 
 const DLPackExchangeAPI* exchange_api(nb::handle object) {
   static const nb::handle name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  static nb::handle known_capsule;
+  static const DLPackExchangeAPI* known_api = nullptr;
   // Unlike getattr, this builds no exception for a type that has no table.
   PyObject* capsule = _PyType_Lookup(Py_TYPE(object.ptr()), name.ptr());
+  if (capsule == known_capsule.ptr()) return known_api;
   if (capsule == nullptr || PyCapsule_IsValid(capsule, "dlpack_exchange_api") == 0) return nullptr;
   const auto* api =
       static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
   const bool suits = api->header.version.major == DLPACK_MAJOR_VERSION &&
                      api->dltensor_from_py_object_no_sync != nullptr;
-  return suits ? api : nullptr;
+  known_capsule = nb::handle(capsule).inc_ref();
+  return known_api = suits ? api : nullptr;
 }
 
 StoredTensor tensor_to_read(const DLPackExchangeAPI& api, nb::handle tensor) {
@@ -96,7 +103,9 @@ StoredTensor tensor_to_read(const DLPackExchangeAPI& api, nb::handle tensor) {
 
 StoredTensor tensor_to_write(const DLPackExchangeAPI& api, nb::handle tensor) {
   StoredTensor result;
-  describe(api, tensor, result);
+  // It is new, so its storage is whole if it has one at all.
+  if (find_elements(api, tensor, result) && result.elements.data == nullptr)
+    describe(api, tensor, result);
   return result;
 }
 

@@ -60,6 +60,10 @@ def _each_sample(
     for b, queries in enumerate(torch.split(q, 1)):
         mask = mask_of(slice(b, b + 1))
         own = None if pages is None else pages[b : b + 1]
-        call: Any = lambda _, mask=mask: mask, {**options, "alibi": slopes[b]}, True
-        samples.append(attend(queries, keys[b], values[b], *(*call, with_probabilities, own)))
+        call: tuple[Any, Any, bool] = (
+            lambda _, mask=mask: mask,
+            {**options, "alibi": slopes[b]},
+            True,
+        )
+        samples.append(attend(queries, keys[b], values[b], *call, with_probabilities, own))
     return tuple(None if x[0] is None else torch.cat(x) for x in zip(*samples, strict=True))

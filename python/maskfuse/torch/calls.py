@@ -18,7 +18,7 @@ from maskfuse.torch import compat, decomposition
 from maskfuse.torch.onnx.pattern import onnx_pattern
 from maskfuse.torch.operators import attention as operators
 from maskfuse.torch.operators import derivatives  # noqa: F401 (it registers them)
-from maskfuse.torch.operators.gradients import MaskfuseAttention, is_direct
+from maskfuse.torch.operators.gradients import MaskfuseAttention
 from maskfuse.torch.operators.masks import for_both_passes
 
 _attend_with_gradients = MaskfuseAttention.apply
@@ -42,7 +42,7 @@ def attention(
         options = _seeded(q, options)
         if "bias" in options or "sinks" in options or "alibi" in options:
             arrays = options.get("bias"), options.get("sinks"), options.get("alibi")
-    direct = is_direct((q, k, v), options)
+    direct = compat.is_direct((q, k, v), options)
     if direct and not needs_gradient(q, k, v, *arrays):
         return _calls.forward(q, k, v, mask, options, with_lse, layout)
     if not direct:
@@ -54,7 +54,10 @@ def attention(
             return operators.paged(q, k, v, layout[0], pages, *operators.packed(mask, options))
         k, v = gathered(k, layout), gathered(v, layout)
     if direct:
-        return _attend_with_gradients(q, k, v, for_both_passes(mask, q, k), options, *arrays)
+        if mask is not None and mask._functions:
+            mask = for_both_passes(mask, q, k)
+        results = _attend_with_gradients((mask, options, with_lse), q, k, v, *arrays)
+        return results if with_lse else (results, None)
     if compat.is_exporting_onnx():
         return decomposition.attention(q, k, v, onnx_pattern(q, k, mask, options), options)
     return operators.attention(q, k, v, *_packed(q, k, mask, options))
@@ -65,7 +68,7 @@ def weights(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> Any:
     q, k = autocast(q, k)
     options = _seeded(q, options)
     learned = q, k, options.get("bias"), options.get("sinks")
-    if is_direct((q, k), options) and not needs_gradient(*learned):
+    if compat.is_direct((q, k), options) and not needs_gradient(*learned):
         return _calls.weights(q, k, mask, options)
     if compat.is_exporting_onnx():
         return decomposition.weights(q, k, onnx_pattern(q, k, mask, options), options)
@@ -74,7 +77,7 @@ def weights(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> Any:
 
 def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> Any:
     _check_tensors("merge", "outs and lses", *outs, *lses)
-    if is_direct((*outs, *lses), {}) and not needs_gradient(*outs, *lses):
+    if compat.is_direct((*outs, *lses), {}) and not needs_gradient(*outs, *lses):
         return _calls.merge(outs, lses)
     return (decomposition if compat.is_exporting_onnx() else operators).merge(outs, lses)
 

@@ -29,20 +29,28 @@ Node: Any = torch.autograd.function._SingleLevelFunction
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_modes = torch._C._len_torch_function_stack
+_pre_dispatch_modes: Callable[[], int] = torch._ops._len_torch_dispatch_stack_pre_dispatch
 _is_jit_tracing = torch._C._is_tracing
 _is_transforming = torch._C._are_functorch_transforms_active
 _functorch = torch._C._functorch
+_are_plain = _native.are_plain
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def tracing() -> bool:
     """Whether anything is recording or transforming operators."""
-    return bool(
+    return (
         _is_dynamo_compiling()
-        or _dispatch_modes()
+        or _dispatch_modes() > 0
         or _is_transforming()
         or _is_jit_tracing()
-        or (_function_modes() and torch._ops._len_torch_dispatch_stack_pre_dispatch())  # type: ignore[no-untyped-call]
+        or (_function_modes() > 0 and _pre_dispatch_modes() > 0)
     )
+
+
+def is_direct(tensors: tuple[Any, ...], options: Any) -> bool:
+    """Whether the native call may have these as they are, since nothing needs an operator."""
+    return not tracing() and forward_ad._current_level < 0 and _are_plain(_PLAIN, tensors, options)
 
 
 def is_saving_graph() -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from maskfuse import _calls, _native
+from maskfuse import _calls
 from maskfuse._options import KINDS, Options
 from maskfuse.masks.mask import Mask
 from maskfuse.torch import compat
@@ -14,35 +14,26 @@ from maskfuse.torch.operators import attention as operators
 from maskfuse.torch.operators import decomposed
 from maskfuse.torch.operators.registry import differentiate, strided
 
-_PLAIN = (Tensor, nn.Parameter)
 _LEARNED = ("q", "k", "v", "bias", "sinks")
 _INPUTS = ("q", "k", "v", "mask", *KINDS)
 
 
-def is_direct(tensors: tuple[Any, ...], options: Any) -> bool:
-    """Whether the native call may have these as they are, since nothing needs an operator."""
-    return (
-        not compat.tracing()
-        and not compat.in_forward_mode()
-        and _native.are_plain(_PLAIN, tensors, options)
-    )
-
-
 def gradients(
-    qkv: Sequence[Tensor],
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
     mask: Mask | None,
     options: Options,
-    results: Sequence[Tensor],
-    upstream: Sequence[Tensor | None],
+    upstream: tuple[Any, ...],
     for_bias: bool,
     for_sinks: bool,
 ) -> Sequence[Tensor | None]:
-    """Those of q, k, v, bias and sinks, from those of the output and the log-sum-exp."""
-    (q, k, v), (out, lse), (d_out, d_lse) = qkv, results, upstream
+    """Those of q, k, v, bias and sinks, from `upstream` = (out, lse, d_out, d_lse)."""
+    out, lse, d_out, d_lse = upstream
     if d_out is None:
         d_out = torch.zeros_like(out)
     tensors = (q, k, v, d_out) if d_lse is None else (q, k, v, d_out, d_lse)
-    if not torch.is_grad_enabled() and is_direct(tensors, options):
+    if not torch.is_grad_enabled() and compat.is_direct(tensors, options):
         return _calls.backward(
             q, k, v, mask, options, (out, lse, d_out, d_lse), for_bias, for_sinks
         )
@@ -68,36 +59,38 @@ class MaskfuseAttention(compat.Node):  # type: ignore[misc]
     """The direct route's node, which spares the cost of dispatching an operator."""
 
     @staticmethod
-    def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, mask: Mask | None, options: Options, *arrays: Any
-    ) -> tuple[Tensor, Tensor]:
-        """`arrays` are nothing, or the bias, sinks and alibi of the options."""
-        out, lse = _calls.forward(q, k, v, mask, options, True)
+    def forward(ctx: Any, call: tuple[Mask | None, Options, bool], *tensors: Any) -> Any:
+        """`tensors` are q, k and v, and then nothing or the bias, sinks and alibi of the options.
+
+        The log-sum-exp is a result only if `call` asks for it, since each costs microseconds.
+        """
+        mask, options, with_lse = call
+        results = _calls.forward(tensors[0], tensors[1], tensors[2], mask, options, True)
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(q, k, v, out, lse, *arrays)
-        if arrays:
+        ctx.save_for_backward(*results, *tensors)
+        if len(tensors) > 3:
             options = {**options, "bias": None, "sinks": None, "alibi": None}
         ctx.call = mask, options
-        return out, lse
+        return results if with_lse else results[0]
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Any, ...]:
+    def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None = None) -> tuple[Any, ...]:
         mask, options = ctx.call
-        q, k, v, out, lse, *arrays = ctx.saved_tensors
+        out, lse, q, k, v, *arrays = ctx.saved_tensors
         if not arrays:
-            found = gradients((q, k, v), mask, options, (out, lse), upstream, False, False)
-            return *found[:3], None, None
+            found = gradients(q, k, v, mask, options, (out, lse, d_out, d_lse), False, False)
+            return None, found[0], found[1], found[2]
         given = {**options, "bias": arrays[0], "sinks": arrays[1], "alibi": arrays[2]}
         options = cast(Options, {name: x for name, x in given.items() if x is not None})
-        wanted = ctx.needs_input_grad[5:7]
-        found = gradients((q, k, v), mask, options, (out, lse), upstream, *wanted)
-        return *found[:3], None, None, *found[3:], None
+        wanted = ctx.needs_input_grad[4:6]
+        return None, *gradients(q, k, v, mask, options, (out, lse, d_out, d_lse), *wanted), None
 
 
 def _first_derivative(inputs: list[Any], results: Any, upstream: Any, wanted: list[bool]) -> Any:
-    mask, options = operators.unpacked(*inputs[3:])
+    q, k, v, *settings = inputs
+    mask, options = operators.unpacked(*settings)
     learned = (wanted[_INPUTS.index(name)] for name in _LEARNED[3:])
-    found = gradients(inputs[:3], mask, options, results, upstream, *learned)
+    found = gradients(q, k, v, mask, options, (*results, *upstream), *learned)
     return list(map(dict(zip(_LEARNED, found, strict=True)).get, _INPUTS))
 
 
