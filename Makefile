@@ -3,6 +3,7 @@ SHELL := bash
 PYTHON ?= python3
 CUDA ?= $(if $(shell command -v nvcc),ON,OFF)
 CROSS ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
+CUDA_ARCHITECTURES ?= 80
 CUDA_ON_HOST ?= ON
 FUZZ_SECONDS ?= 60
 
@@ -51,6 +52,7 @@ checks: .venv/test.done test-cpp test-python types tidy lint
 module: .venv/build.done | $(if $(filter-out demo module,$(MAKECMDGOALS)),.venv/test.done)
 	uv pip install --no-build-isolation --reinstall-package maskfuse --editable . \
 	  -C build-dir=build/python -C cmake.define.MASKFUSE_CUDA=$(CUDA) \
+	  -C cmake.define.MASKFUSE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES) \
 	  -C cmake.define.MASKFUSE_CUDA_ON_HOST=$(CUDA_ON_HOST)
 
 # What `make test` runs
@@ -105,6 +107,7 @@ test-packages: .venv/build.done
 	scripts/check-packages
 
 gpu-check: CUDA = ON
+gpu-check: CUDA_ARCHITECTURES = $(shell nvidia-smi -i 0 --query-gpu=compute_cap --format=csv,noheader | tr -d .)
 gpu-check: module
 	scripts/gpu-check
 

@@ -1,4 +1,15 @@
-# The CUDA back end. Its schedules are plain C++, so every build has them and can test them.
+# The CUDA back end. pip builds it unasked where there is a toolkit that is new enough.
+set(least_toolkit 12.5)
+set(has_toolkit OFF)
+if(SKBUILD AND NOT DEFINED MASKFUSE_CUDA)
+  find_package(CUDAToolkit ${least_toolkit} QUIET)
+  set(has_toolkit ${CUDAToolkit_FOUND})
+endif()
+option(MASKFUSE_CUDA "Build the CUDA back end" ${has_toolkit})
+set(MASKFUSE_CUDA_ARCHITECTURES "" CACHE STRING
+  "The cards to make machine code for, such as 80;120. By default, all that nvcc knows")
+
+# Its schedules are plain C++, so every build has them and can test them.
 set(back_end ${PROJECT_SOURCE_DIR}/src/backends/cuda)
 set(schedules ${back_end}/planning/strip_list.cc ${back_end}/planning/tasks.cc)
 target_sources(maskfuse PRIVATE ${schedules})
@@ -7,12 +18,24 @@ if(NOT MASKFUSE_CUDA)
   return()
 endif()
 
-# The plain path runs on sm_80 and later. Hopper's instructions exist on sm_90a alone.
+find_package(CUDAToolkit ${least_toolkit} REQUIRED)
+set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "CUDA compiler")
 set(CMAKE_CUDA_ARCHITECTURES OFF)
-set(plain_targets -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=[sm_90,compute_90])
-set(hopper_targets -gencode=arch=compute_90a,code=sm_90a)
 enable_language(CUDA)
-find_package(CUDAToolkit 12.5 REQUIRED)
+
+# Code for 86 also runs on 89. Any other card compiles the first one's PTX when it loads the module.
+set(cards ${MASKFUSE_CUDA_ARCHITECTURES})
+if(NOT cards)
+  set(cards 80 86 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND cards 100 120)
+  endif()
+endif()
+list(TRANSFORM cards REPLACE ".+" "-gencode=arch=compute_\\0,code=sm_\\0"
+  OUTPUT_VARIABLE portable_targets)
+list(GET cards 0 first)
+list(APPEND portable_targets -gencode=arch=compute_${first},code=compute_${first} --threads=0)
+set(hopper_targets -gencode=arch=compute_90a,code=sm_90a)  # Its instructions exist there alone.
 
 # CUTLASS's headers from CUTLASS_ROOT or the system, else from its pinned package.
 find_path(CUTLASS_INCLUDE_DIR cute/arch/mma_sm90.hpp HINTS ${CUTLASS_ROOT} PATH_SUFFIXES include)
@@ -28,15 +51,16 @@ endif()
 
 file(GLOB_RECURSE host CONFIGURE_DEPENDS ${back_end}/*.cc)
 list(REMOVE_ITEM host ${schedules} ${back_end}/absent.cc)
-file(GLOB plain CONFIGURE_DEPENDS ${back_end}/plain/*.cu ${back_end}/planning/*.cu)
+file(GLOB_RECURSE portable CONFIGURE_DEPENDS ${back_end}/*.cu)
 file(GLOB hopper CONFIGURE_DEPENDS ${back_end}/sm90/*.cu)
-set_source_files_properties(${plain} PROPERTIES COMPILE_OPTIONS "${plain_targets}")
+list(REMOVE_ITEM portable ${hopper})
+set_source_files_properties(${portable} PROPERTIES COMPILE_OPTIONS "${portable_targets}")
 set_source_files_properties(${hopper} PROPERTIES COMPILE_OPTIONS "${hopper_targets}")
 
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # The first to know nvcc's flag for C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 endif()
-add_library(maskfuse_kernels OBJECT ${plain} ${hopper})
+add_library(maskfuse_kernels OBJECT ${portable} ${hopper})
 set_target_properties(maskfuse_kernels PROPERTIES CUDA_STANDARD 20 CUDA_EXTENSIONS OFF CUDA_VISIBILITY_PRESET hidden)
 target_compile_options(maskfuse_kernels PRIVATE --expt-relaxed-constexpr
   -diag-suppress=554)  # It overlooks the `requires` on the conversion of a view.

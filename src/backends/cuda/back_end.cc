@@ -1,9 +1,13 @@
 #include "backends/cuda/back_end.h"
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "backends/cuda/plain/plain.h"
+#include "backends/cuda/sm80/sm80.h"
 #include "backends/cuda/sm90/sm90.h"
+#include "core/text.h"
 
 namespace maskfuse::cuda {
 namespace {
@@ -46,12 +50,25 @@ std::string why_not_sm90(const Problem& problem, Job /*job*/, std::span<const Vi
   return sm90::why_not(Session(problem.q.device, *problem.cuda), problem, results);
 }
 
+std::string why_not_sm80(const Problem& problem, Job job, std::span<const View> /*results*/) {
+  return sm80::why_not(Session(problem.q.device, *problem.cuda), problem, job);
+}
+
+Work work_of_sm80(const Problem& problem) {
+  return sm80::work(Session(problem.q.device, *problem.cuda), problem);
+}
+
 constexpr std::array kKernels = {
     Kernel{.name = "cuda-sm90",
            .why_not = why_not_sm90,
            .work = sm90::work,
            .forward = forward<sm90::forward>,
            .backward = backward<sm90::backward, false>},
+    Kernel{.name = "cuda-sm80",
+           .why_not = why_not_sm80,
+           .work = work_of_sm80,
+           .forward = forward<sm80::forward>,
+           .backward = backward<sm80::backward, true>},
     Kernel{.name = "cuda-plain",
            .why_not = [](const Problem&, Job, std::span<const View>) { return std::string(); },
            .work = plain::work,
@@ -65,6 +82,15 @@ constexpr std::array kKernels = {
 
 bool is_built() { return true; }
 
-std::span<const Kernel> kernels(std::string_view /*call*/, Device /*device*/) { return kKernels; }
+std::span<const Kernel> kernels(std::string_view call, Device /*device*/) {
+  const char* const name = std::getenv("MASKFUSE_CUDA_KERNEL");
+  if (name == nullptr || *name == '\0') return kKernels;
+  const auto first = std::ranges::find(kKernels, name, &Kernel::name);
+  if (first == kKernels.end()) {
+    fail(call, ": MASKFUSE_CUDA_KERNEL is ", name,
+         "; it must be cuda-sm90, cuda-sm80 or cuda-plain");
+  }
+  return {first, kKernels.end()};
+}
 
 }  // namespace maskfuse::cuda

@@ -133,6 +133,7 @@ inline int __reduce_add_sync(unsigned, int value) { return stand_in::reduce(valu
 inline int __reduce_min_sync(unsigned, int value) { return stand_in::reduce(value, min<int>); }
 inline int __reduce_max_sync(unsigned, int value) { return stand_in::reduce(value, max<int>); }
 
+inline void atomicAdd(float* sum, float term) { *sum += term; }
 inline uint32_t atomicInc(uint32_t* counter, uint32_t last) {
   return stand_in::replace(*counter, *counter >= last ? 0 : *counter + 1);
 }
@@ -165,6 +166,9 @@ inline uint32_t __vcmpeq2(uint32_t left, uint32_t right) {
   const uint32_t differing = left ^ right;
   return ((differing & 0xFFFF) == 0 ? 0xFFFF : 0) | (differing >> 16 == 0 ? 0xFFFF0000 : 0);
 }
+
+inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
+inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 
 inline float __fmul_rn(float left, float right) { return stand_in::rounded(left * right); }
 inline double __dmul_rn(double left, double right) { return stand_in::rounded(left * right); }

@@ -76,6 +76,7 @@ void end_block(Block& block) {
   for (Warp& warp : block.warps) {
     if (!warp.products.empty()) fault("a block ended without waiting for a wgmma");
     for (Thread& thread : warp.threads) {
+      if (!thread.copies.empty()) fault("a thread ended with a cp.async in flight");
       for (Store& store : thread.stores) {
         if (store.read) fault("a block ended before a copy had read its shared memory");
         grid->writes.push_back(std::move(store.write));

@@ -52,6 +52,9 @@ struct Thread {
   const char* awaited = nullptr;
   std::pair<const uint32_t*, uint32_t> polled;
 
+  std::vector<std::pair<uint4*, const uint4*>> copies;  ///< Its cp.async in flight: to, from.
+  int copy_waits = 0;
+
   std::vector<Store> stores;
   int store_groups = 0;
   size_t products = 0;  ///< How many of its warp's it has issued.
@@ -69,6 +72,10 @@ struct Warp {
   const char* instruction = nullptr;
   uint32_t meetings = 0;
   std::array<std::array<uint64_t, kLanes>, 2> values;
+
+  struct {
+    double left[16][16], right[8][16];
+  } factors[2];  ///< Of an mma.sync, with the terms last.
 
   std::deque<Product> products;
 };

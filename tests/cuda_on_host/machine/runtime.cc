@@ -20,11 +20,15 @@ constexpr size_t kDefaultSharedBytes = 48 * 1024;
 std::map<const void*, size_t> allowed_shared_bytes;
 std::map<void*, std::span<std::byte>> mappings;
 
+size_t most_shared_bytes() {
+  return std::map<int, size_t>{{80, 163}, {86, 99}, {90, 227}}.at(settings.compute_capability) *
+         1024;
+}
+
 }  // namespace
 
 cudaError_t stand_in::allow_shared(const void* kernel, size_t bytes) {
-  // Of the cards since Ampere, those with the least have 99 KiB.
-  if (bytes > (settings.compute_capability == 9 ? 227U : 99U) * 1024) return cudaErrorInvalidValue;
+  if (bytes > most_shared_bytes()) return cudaErrorInvalidValue;
   allowed_shared_bytes[kernel] = bytes;
   return cudaSuccess;
 }
@@ -43,8 +47,9 @@ cudaError_t stand_in::launch(const cudaLaunchConfig_t& config, const void* kerne
 const char* cudaGetErrorString(cudaError_t /*status*/) { return "invalid argument"; }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int /*device*/) {
-  *value = which == cudaDevAttrMultiProcessorCount ? settings.multiprocessors
-                                                   : settings.compute_capability;
+  if (which == cudaDevAttrMultiProcessorCount) *value = settings.multiprocessors;
+  if (which == cudaDevAttrComputeCapabilityMajor) *value = settings.compute_capability / 10;
+  if (which == cudaDevAttrMaxSharedMemoryPerBlockOptin) *value = most_shared_bytes();
   return cudaSuccess;
 }
 

@@ -10,12 +10,15 @@ namespace stand_in {
 struct Settings {
   uint32_t seed = 0;  ///< Of the order in which blocks, warps, lanes and copies go.
   int multiprocessors = 2;
-  int compute_capability = 9;
+  int compute_capability = 90;  ///< 80, 86 or 90.
 
   /// A mistake to put into the kernels, to show that it is caught: the name of a wait or fence
   /// that is then left out, or "swizzle", which gives tensor maps half the width.
   std::string mistake;
-  int mistaken_barrier = -1;  ///< Limits it to one barrier. An mbarrier counts in order of `init`.
+
+  /// Limits it to one barrier. An mbarrier counts in order of `init`, and a wait for cp.async in
+  /// the order in which a thread comes to it.
+  int mistaken_barrier = -1;
 };
 
 inline Settings settings;

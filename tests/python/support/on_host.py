@@ -1,5 +1,8 @@
 """The CUDA kernels on the host, by way of the stand-in in tests/cuda_on_host."""
 
+import os
+from unittest import mock
+
 import cuda_on_host  # `make module` builds it.
 import torch
 
@@ -7,6 +10,11 @@ from maskfuse import _native
 from problems import LAYOUTS
 
 MOST_DECODED_QUERIES = 16
+KERNELS = {  # Forward's and backward's.
+    "sm90": ("forward_kernel", "backward_kernel"),
+    "sm80": ("attend_in_warps", "differentiate_in_warps"),
+    "plain": ("attend", "row_gradients"),
+}
 
 
 def unwritten(shape, dtype):
@@ -22,6 +30,8 @@ class StandIn:
 
     def __init__(self, family):
         self.family = family
+        self.capability = 90 if family == "sm90" else 80
+        self.kernels = KERNELS[family]
         self.deterministic = True
         self.multiprocessors = 2
         self.mistakes = {}
@@ -30,11 +40,11 @@ class StandIn:
 
     def call(self, function, *arguments, kernels):
         self.calls += 1
-        capability = 9 if self.family == "sm90" else 8
         mistake = self.mistakes.get(function.__name__, ("", -1))
-        cuda_on_host.configure(self.calls, self.multiprocessors, capability, *mistake)
+        cuda_on_host.configure(self.calls, self.multiprocessors, self.capability, *mistake)
         cuda_on_host.take_launches()
-        result = function(*arguments)
+        with mock.patch.dict(os.environ, MASKFUSE_CUDA_KERNEL=f"cuda-{self.family}"):
+            result = function(*arguments)
         launches = cuda_on_host.take_launches()
         assert kernels <= set(launches), launches
         self.launches += launches
@@ -55,14 +65,14 @@ class StandIn:
         }
         call |= problem.options | more | {"deterministic": self.deterministic}
         mask = native(problem.mask) if mask is None else mask
-        dtype, tuned = problem.q.dtype, self.family == "sm90"
+        dtype = problem.q.dtype
 
         results = {
             "out": unwritten(problem.d_out.shape, dtype),
             "lse": unwritten(problem.shape[:3], wide(dtype)),
         }
-        kernels = {"forward_kernel" if tuned else "attend"}
-        if tuned and problem.shape[2] <= MOST_DECODED_QUERIES:
+        kernels = {self.kernels[0]}
+        if self.family != "plain" and problem.shape[2] <= MOST_DECODED_QUERIES:
             kernels.add("join_parts")
         self.call(cuda_on_host.forward, mask, call | results, kernels=kernels)
         if not backward:
@@ -75,8 +85,7 @@ class StandIn:
             results[f"d_{name}"] = unwritten(x.shape, dtype if name in "qkv" else wide(dtype))
         if problem.d_lse is not None:
             call["d_lse"] = problem.d_lse.to(wide(dtype))
-        kernels = {"backward_kernel" if tuned else "row_gradients"}
-        self.call(cuda_on_host.backward, mask, call | results, kernels=kernels)
+        self.call(cuda_on_host.backward, mask, call | results, kernels={self.kernels[1]})
         return results | {f"d_{n}": results[f"d_{n}"].to(x.dtype) for n, x in inputs.items()}
 
     def weights(self, problem):

@@ -58,6 +58,25 @@ __device__ float2 unpack(uint32_t bits) {
   return {__low2float(pair), __high2float(pair)};
 }
 
+/// Two neighbouring elements of an array, aligned as a pair.
+template <class T>
+__device__ float2 load_two(const T* first) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    return *reinterpret_cast<const float2*>(first);
+  } else {
+    return unpack<T>(*reinterpret_cast<const uint32_t*>(first));
+  }
+}
+
+template <class T>
+__device__ void store_two(T* first, float low, float high) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    *reinterpret_cast<float2*>(first) = {low, high};
+  } else {
+    *reinterpret_cast<uint32_t*>(first) = pack<T>(low, high);
+  }
+}
+
 /// Ones in each half of a pair that is NaN or infinite.
 template <class T>
 __device__ uint32_t non_finite(uint32_t pair) {
@@ -93,9 +112,9 @@ struct Accumulator {
 /// seven.
 template <int kColumns, class Bits>
 __device__ __forceinline__ void hide(Accumulator<kColumns>& tile, const Bits& bits, float fill) {
-  unrolled<Accumulator<kColumns>::kCount>([&](int i) {
-    float& element = tile.at[Bits::element_of(i / 32, i % 32)];
-    element = (bits.words[i / 32] & 1U << i % 32) != 0 ? element : fill;
+  unrolled<8 * sizeof bits.words>([&](int i) {
+    const int own = Bits::element_of(i / 32, i % 32);
+    if (own < tile.kCount && (bits.words[i / 32] & 1U << i % 32) == 0) tile.at[own] = fill;
   });
 }
 

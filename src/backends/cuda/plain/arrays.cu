@@ -14,11 +14,11 @@ __global__ void zero_row(View array) {
 }
 
 __global__ void copy_row(ConstView from, View to) {
-  const auto [sample, head, row] = row_at(warp_number(), from.shape);
-  if (sample >= from.shape[0]) return;
-  for (int64_t column = lane(); column < from.shape[3]; column += kWarpSize) {
-    *address_of<uint16_t>(to, sample, head, row, column) =
-        *address_of<const uint16_t>(from, sample, head, row, column);
+  const auto [sample, head, row] = row_at(warp_number(), to.shape);
+  if (sample >= to.shape[0]) return;
+  for (int64_t column = lane(); column < to.shape[3]; column += kWarpSize) {
+    put(column < from.shape[3] ? get<float>(from, sample, head, row, column) : 0.0F, to, sample,
+        head, row, column);
   }
 }
 
@@ -30,13 +30,16 @@ void fill_zero(Session& session, const View& array) {
   });
 }
 
-ConstView contiguous(Session& session, const ConstView& array) {
-  const auto [batch, heads, length, channels] = array.shape;
-  View copy = view(session.scratch<Float16>(row_count(array.shape) * channels),
-                   {batch, heads, length, channels}, array.device);
-  copy.dtype = array.dtype;
-  launch(session, copy_row, warps(row_count(array.shape)), array, copy);
-  return copy;
+View scratch_array(Session& session, const Extents& shape, DType dtype) {
+  View array = view(static_cast<float*>(nullptr), {shape[0], shape[1], shape[2], shape[3]},
+                    {session.queue().device});
+  array.data = session.scratch<std::byte>(row_count(shape) * shape[3] * size_of(dtype));
+  array.dtype = dtype;
+  return array;
+}
+
+void copy(Session& session, const ConstView& from, const View& to) {
+  launch(session, copy_row, warps(row_count(to.shape)), from, to);
 }
 
 }  // namespace maskfuse::cuda::plain

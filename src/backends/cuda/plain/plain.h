@@ -30,7 +30,11 @@ void merge(Session& session, std::span<const ConstView> outs, std::span<const Co
 
 void fill_zero(Session& session, const View& array);
 
-/// A row-major copy of a 16-bit array, in scratch memory.
-ConstView contiguous(Session& session, const ConstView& array);
+/// A row-major array in scratch memory.
+View scratch_array(Session& session, const Extents& shape, DType dtype);
+
+/// Fills `to`, which is not float64, from an array with the same rows. Those may be of any length
+/// and dtype; where they are shorter, zeros follow.
+void copy(Session& session, const ConstView& from, const View& to);
 
 }  // namespace maskfuse::cuda::plain

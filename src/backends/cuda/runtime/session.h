@@ -39,6 +39,7 @@ class Session {
   cudaStream_t stream() const { return static_cast<cudaStream_t>(context_.stream); }
   const Queue& queue() const { return queue_; }
   int multiprocessors() const { return attribute(cudaDevAttrMultiProcessorCount); }
+  size_t shared_bytes() const { return attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin); }
   bool on_hopper() const { return attribute(cudaDevAttrComputeCapabilityMajor) == 9; }
 
   /// Memory for work on this queue, from the caller's allocator.

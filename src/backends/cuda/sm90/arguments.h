@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include "backends/cuda/call.h"
+#include "backends/cuda/mma/split.h"
 #include "backends/cuda/planning/schedule.h"
 
 namespace maskfuse::cuda::sm90 {
@@ -11,8 +12,6 @@ namespace maskfuse::cuda::sm90 {
 inline constexpr int kTileKeys = 128;
 inline constexpr int kForwardQueries = 128;
 inline constexpr int kDecodeRows = 64;
-inline constexpr int kMaxParts = 64;
-inline constexpr int kStretchTiles = 4;
 
 /// The keys that one copy takes: as many as lie evenly spaced, wherever a tile begins.
 constexpr int keys_per_copy(const KeyStore& store) {
@@ -36,15 +35,6 @@ struct Units {
   float unit;
   float log2_unit;
   float squash;  ///< 0 without a softcap.
-};
-
-/// Decoding has few queries. A task takes those of several heads, and one part of their keys.
-/// Stretches of kStretchTiles tiles are dealt to kMaxParts parts in turn, so that where a sample's
-/// keys are cut does not depend on how many the call has.
-struct Split {
-  int32_t heads;  ///< Of a task.
-  int32_t parts;
-  float2* sums;  ///< [B, H, parts · Lq]: each part's peak element and total weight.
 };
 
 struct ForwardArguments {

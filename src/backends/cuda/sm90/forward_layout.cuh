@@ -78,8 +78,7 @@ struct ForwardLayout {
   }
 
   __device__ static float2& sums_of(const ForwardArguments& arguments, const RowIndex& result) {
-    const int64_t slice = int64_t{result.sample} * arguments.call.heads + result.head;
-    return arguments.split.sums[slice * arguments.out.shape[2] + result.row];
+    return arguments.split.sums_of(arguments.out, result.sample, result.head, result.row);
   }
 
   /// The tiles of keys that a job visits.

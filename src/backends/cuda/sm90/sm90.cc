@@ -8,13 +8,11 @@
 #include "backends/cuda/planning/scheduler.h"
 #include "backends/cuda/sm90/arguments.h"
 #include "backends/cuda/sm90/tensor_map.h"
-#include "core/text.h"
 
 namespace maskfuse::cuda::sm90 {
 namespace {
 
 constexpr int64_t kMaxChannels = 128;
-constexpr int64_t kMaxDecodeQueries = 16;
 constexpr Tiling kForwardTiling = {kForwardQueries, kTileKeys, Pass::kForward};
 
 Variant variant_of(const Problem& problem) {
@@ -32,7 +30,10 @@ Units units_of(const Problem& problem) {
 }
 
 ConstView mappable(Session& session, const ConstView& array) {
-  return is_mappable(array) ? array : plain::contiguous(session, array);
+  if (is_mappable(array)) return array;
+  const View copy = plain::scratch_array(session, array.shape, array.dtype);
+  plain::copy(session, array, copy);
+  return copy;
 }
 
 Call call_of(Session& session, const Problem& problem) {
@@ -54,24 +55,13 @@ Schedule counted_schedule(Session& session, const Problem& problem, const Tiling
 Split split_of(const Problem& problem, const PlanView& plan) {
   auto heads = static_cast<int32_t>(plan.head_stride == 0 ? problem.group() : 1);
   while (problem.group() % heads != 0 || heads * problem.queries > kDecodeRows) --heads;
-  const int64_t stretches = ceil_div<int64_t>(problem.keys, kStretchTiles * kTileKeys);
-  return {.heads = heads, .parts = static_cast<int32_t>(std::min<int64_t>(stretches, kMaxParts))};
+  return Split::of(problem, heads, kTileKeys);
 }
 
 void decode(Session& session, const Problem& problem, ForwardArguments& arguments) {
   Split& split = arguments.split = split_of(problem, arguments.schedule.plan);
-  Schedule& schedule = arguments.schedule;
-  schedule.grid = task_grid(Pass::kBackward, problem.batch, problem.kv_heads, 1, split.parts);
-  schedule.grid.members = problem.group() / split.heads;
-  schedule.order = nullptr;
-  schedule.tasks = schedule.grid.count();
-
   const View out = arguments.out;
-  const int64_t rows = problem.batch * problem.heads * split.parts * problem.queries;
-  auto* const sums = session.scratch<float>(rows * (problem.value_size + 2));
-  arguments.out =
-      view(sums, {problem.batch, problem.heads, split.parts * problem.queries, problem.value_size});
-  split.sums = reinterpret_cast<float2*>(sums + rows * problem.value_size);
+  arguments.out = split.prepare(session, problem, problem.value_size, arguments.schedule);
   arguments.q_map = map_of(arguments.call.q, static_cast<int>(problem.queries), split.heads);
   launch_decode(session, variant_of(problem), arguments, out);
 }
@@ -97,8 +87,7 @@ Work work(const Problem& problem) {
   if (problem.queries > kMaxDecodeQueries) return tiled_work(problem, kForwardTiling);
   const Split split = split_of(problem, problem.plan->view());
   return {tiled_work(problem, {kDecodeRows, kTileKeys, Pass::kForward}).pairs / split.heads,
-          concat("decoding, with the queries of ", split.heads, " heads in tiles of ", kDecodeRows,
-                 " x ", kTileKeys, ", and the keys in ", split.parts, " parts")};
+          split.method(kDecodeRows, kTileKeys)};
 }
 
 void forward(Session& session, const Problem& problem, const View& out, const View& lse) {
