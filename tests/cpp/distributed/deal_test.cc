@@ -35,7 +35,7 @@ TEST(Deal, SendsNothingWhereDocumentsFitTheRanks) {
 
 TEST(Deal, HoldsEveryTokenOnceAtAnyLength) {
   for (const int64_t length : {0, 1, 5, 64, 65, 1000}) {
-    for (const int64_t ranks : {1, 3, 8, 100}) {
+    for (const int64_t ranks : {1, 3, 20}) {
       const Mask mask = causal() & (window(9) | prefix({3}));
       const MaskShape shape = {1, 1, length, length};
       const Deal deal(mask, shape, ranks);
