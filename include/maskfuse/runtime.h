@@ -9,7 +9,8 @@ namespace maskfuse {
 /// Results have the same bits on any number of threads.
 void set_num_threads(int threads);
 
-/// By default OpenMP's count: OMP_NUM_THREADS, else the CPUs that the process may use.
+/// By default OpenMP's count: OMP_NUM_THREADS, else the CPUs that the process may use, or its
+/// cgroup's CPU quota if that is less.
 int get_num_threads();
 
 /// Long calls run `check` on the calling thread about every 50 ms. It cancels a call by throwing.

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/peaks.h"
 #include "bindings.h"
+#include "core/threads.h"
 #include "gil.h"
 #include "maskfuse/maskfuse.h"
 
@@ -45,6 +46,7 @@ NB_MODULE(_native, module) {
   module.attr("has_cuda") = maskfuse::cuda::is_built();
   module.def("set_num_threads", &maskfuse::set_num_threads);
   module.def("get_num_threads", &maskfuse::get_num_threads);
+  module.def("most_default_threads", &maskfuse::most_default_threads);
   module.def("simd_targets", &maskfuse::simd_targets);
   module.def("simd_target", &maskfuse::simd_target);
   module.def("set_simd_target", &maskfuse::set_simd_target);

@@ -5,6 +5,7 @@ import sys
 from maskfuse import _native
 from maskfuse._arguments import integer
 
+_MOST_BY_DEFAULT = _native.most_default_threads()
 _chosen: int | None = None
 
 
@@ -17,8 +18,8 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The number set, else PyTorch's where it is loaded, else the CPUs the process may use."""
+    """The number set, else PyTorch's or the CPUs that the process may use, within its quota."""
     if _chosen is not None:
         return _chosen
     count: int = (sys.modules.get("torch") or _native).get_num_threads()
-    return count
+    return min(count, _MOST_BY_DEFAULT)

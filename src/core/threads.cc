@@ -3,10 +3,12 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <exception>
 #include <thread>
 #include <vector>
 
+#include "core/cpu_quota.h"
 #include "core/float_mode.h"
 #include "core/fork.h"
 #include "core/portable.h"
@@ -47,9 +49,15 @@ void set_num_threads(int threads) {
   chosen_threads = threads;
 }
 
+int most_default_threads() {
+  static const int most =
+      std::getenv("OMP_NUM_THREADS") ? kMaxThreads : cpu_quota().value_or(kMaxThreads);
+  return most;
+}
+
 int get_num_threads() {
   const int chosen = chosen_threads;
-  return chosen > 0 ? chosen : omp_get_max_threads();
+  return chosen > 0 ? chosen : std::min(omp_get_max_threads(), most_default_threads());
 }
 
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }

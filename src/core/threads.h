@@ -9,6 +9,10 @@
 
 namespace maskfuse {
 
+/// The process's CPU quota, unless OMP_NUM_THREADS asks for a number. More threads than that would
+/// spend the quota on waiting for each other.
+int most_default_threads();
+
 /// Lets the interrupt check cancel a long loop. Use it only on the thread that made the call.
 class InterruptPoll {
  public:
