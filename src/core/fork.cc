@@ -11,7 +11,7 @@ namespace maskfuse {
 namespace {
 
 /// Reads PF_FORKNOEXEC from the ninth field of /proc/self/stat; see proc(5).
-bool was_forked_before_loading() {
+bool was_forked_before_loading() noexcept {
   constexpr unsigned kForkedWithoutExec = 0x40;
   std::string stat;
   std::getline(std::ifstream("/proc/self/stat"), stat, '\0');

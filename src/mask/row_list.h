@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <span>
 #include <vector>
@@ -47,7 +48,8 @@ class RowList {
   void repeat_row(int64_t times = 1) {
     const Row last = rows_.back();
     if (times == 1) return rows_.push_back(last);
-    rows_.insert(rows_.end(), times, last);
+    rows_.resize(rows_.size() + times);  // GCC's `insert` stalls on every element.
+    std::fill(rows_.end() - times, rows_.end(), last);
   }
 
   /// Adds the rows of a list whose bits lie `shift` words further on in this list's pool.

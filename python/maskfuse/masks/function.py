@@ -26,7 +26,7 @@ class Function:
         self.f = f
 
     def __call__(self, b: int, h: int, first: int, rows: int, keys: int) -> NDArray[np.bool_]:
-        grid = np.ix_([b], [h], np.arange(first, first + rows), np.arange(keys))
+        grid = np.ogrid[b : b + 1, h : h + 1, first : first + rows, :keys]
         return np.ascontiguousarray(np.broadcast_to(self._answers(grid)[0, 0], (rows, keys)))
 
     def source(self) -> tuple[Callable[..., Any], str]:

@@ -46,7 +46,7 @@ class Neighborhood final : public PositionalRule {
       for (const GridAxis& axis : axes())
         text +=
             concat(&axis == axes().data() ? ", causal=[" : ", ", axis.causal ? "True" : "False");
-      text += "]";
+      text += ']';
     }
     return text + ")";
   }

@@ -46,7 +46,8 @@ def parse(text: str) -> mf.Mask:
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             tree = ast.parse(f"({text}\n)", mode="eval")  # Brackets let it span lines.
-        return _Reader().mask(tree.body)
+        mask: mf.Mask = _Reader().mask(tree.body)
+        return mask
     except SyntaxError as error:
         raise ValueError(f"the expression is not valid Python: {printable(error.msg)}") from None
     except (RecursionError, MemoryError):  # The parser raises the latter when its stack is full.
