@@ -1,150 +1,112 @@
-// The keys and values of one attention layer, kept from step to step of decoding.
-//
-// Token t of a sample lies in slot t, whatever the other samples' lengths, so a sample is attended
-// just as it would be alone.
+// Keys and values, kept in pages from step to step of decoding, on the host or a GPU.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "maskfuse/attention.h"
 
 namespace maskfuse {
 
-/// What one sample of a target array receives: `count` tokens of `sample` in the source array,
-/// which start at `from` there and at `to` in the target.
-struct TokenRun {
-  int64_t sample = 0;
-  int64_t from = 0;
-  int64_t to = 0;
-  int64_t count = 0;
+namespace cache {
+struct State;
+}
+
+/// Which layer a call is for, and what it runs on.
+struct CacheOptions {
+  int64_t layer = 0;
+  int threads = 0;     ///< 0 means `get_num_threads()`.
+  cuda::Context cuda;  ///< Its allocator also gives the pages.
 };
 
-/// Copies between host arrays [B, H, L, D], with one run for each target sample. They may overlap:
-/// the target receives what the source held before the call.
-void copy_tokens(const ConstView& source, const View& target, std::span<const TokenRun> runs);
-
-/// The same for k and v together, each of which may overlap either target.
-void copy_tokens(const ConstView& k, const ConstView& v, const View& keys, const View& values,
-                 std::span<const TokenRun> runs);
-
-/// All of a cache but its memory, for callers that keep keys and values in arrays of their own,
-/// such as on a GPU. A change gives a new index, which says what to copy.
-class CacheIndex {
- public:
-  /// The first arrays will have room for at least `reserved` tokens a sample.
-  explicit CacheIndex(int64_t reserved = 0);
-
-  /// The arguments are those of `KVCache`'s calls.
-  CacheIndex appended(const ConstView& k, const ConstView& v,
-                      const std::optional<PerSample>& lengths, Side side) const;
-  CacheIndex reordered(std::span<const int64_t> samples) const;
-  CacheIndex truncated(const PerSample& lengths) const;
-
-  /// What `queries` queries may see of the first `longest()` slots.
-  Mask mask(int64_t queries, const std::optional<Mask>& extra, bool is_causal) const;
-
-  /// Set if the change needs new arrays of `capacity()` slots: what they take from the old ones.
-  const std::optional<std::vector<TokenRun>>& moved() const { return moved_; }
-
-  /// What the arrays then take from the appended k and v.
-  const std::vector<TokenRun>& added() const { return added_; }
-
-  /// The rows of the last append, which queries and drafts stand at until the next truncation.
-  struct Rows {
-    int64_t width = 0;  ///< Padding included.
-    Side side = Side::kRight;
-    PerSample counts;  ///< The real rows of each sample, which are its last tokens.
-
-    int64_t first_real(int64_t b) const { return side == Side::kLeft ? width - counts[b] : 0; }
-  };
-
-  const Rows& newest() const { return newest_; }
-  const PerSample& lengths() const { return lengths_; }
-  int64_t longest() const;
-  int64_t capacity() const { return capacity_; }
-
- private:
-  /// What the first append fixes.
-  struct Form {
-    int64_t heads;
-    int64_t key_size;
-    int64_t value_size;
-    DType dtype;
-    Device device;
-  };
-
-  void check_tokens(const ConstView& k, const ConstView& v) const;
-  void check_started(const char* call) const;
-  CacheIndex unchanged() const;
-
-  std::optional<Form> form_;
-  int64_t capacity_;
-  PerSample lengths_;
-  Rows newest_;
-  std::optional<std::vector<TokenRun>> moved_;
-  std::vector<TokenRun> added_;
+/// What the first append to a layer fixes. All layers have one dtype and device.
+struct TokenForm {
+  int64_t heads = 0;
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+  DType dtype = DType::kFloat32;
+  Device device;
 };
 
-/// A cache in host memory. A call that throws leaves it as it was. Threads may share it: their
-/// calls take turns.
+/// Each sample has its own length, and is attended just as it would be alone. A call that throws
+/// leaves the cache as it was. Threads may share it: their calls take turns.
 class KVCache {
  public:
-  /// Reserves room for `capacity` tokens a sample. Past that it grows, in amortised constant time.
-  explicit KVCache(int64_t capacity = 0) : index_(capacity) {}
+  static constexpr int64_t kDefaultPageSize = 64;
+
+  /// Reserves room for `capacity` tokens a sample; past that it grows. `mask` applies to every
+  /// `attend`, and pages that no later query can see under it are freed. The `layers` share one
+  /// page table and one plan. A page holds `page_size` tokens, a multiple of 16.
+  explicit KVCache(int64_t capacity = 0, std::optional<Mask> mask = std::nullopt,
+                   int64_t layers = 1, int64_t page_size = kDefaultPageSize);
+  KVCache(KVCache&& other) noexcept;
+  KVCache& operator=(KVCache&& other) noexcept;
+  ~KVCache();
 
   /// Adds k [B, Hkv, N, D] and v [B, Hkv, N, Dv]. With `lengths`, only that many of a sample's N
-  /// tokens are real, and the rest are padding on `side`, which is left out.
+  /// tokens are real, and the rest are padding on `side`, which is left out. A cache with no
+  /// samples takes B of them. In a step, each layer appends once, with the same lengths.
   void append(const ConstView& k, const ConstView& v,
-              const std::optional<PerSample>& lengths = std::nullopt, Side side = Side::kRight);
+              const std::optional<PerSample>& lengths = std::nullopt, Side side = Side::kRight,
+              const CacheOptions& options = {});
 
-  /// Causal attention over the cache, within `extra` if given. Queries as many as the rows of the
-  /// last append stand at those rows. Any other number are the last tokens of each sample.
+  /// The same for k and v of shape [1, Hkv, sum of lengths, ·], one sample after another.
+  void append_packed(const ConstView& k, const ConstView& v, const PerSample& lengths,
+                     const CacheOptions& options = {});
+
+  /// Attention over a layer, within `extra` if given. Queries shaped like the rows of the last
+  /// append, padded or packed, stand at those rows. Any others are the last tokens of each sample.
   void attend(const ConstView& q, const View& out, const std::optional<Mask>& extra = std::nullopt,
-              const Options& options = {}, const std::optional<View>& lse = std::nullopt) const;
+              const Options& options = {}, const std::optional<View>& lse = std::nullopt,
+              int64_t layer = 0, bool is_causal = true) const;
 
   /// The mask that `attend` uses, for calling `attention` on `keys()` and `values()` yourself.
   Mask mask(int64_t queries, const std::optional<Mask>& extra = std::nullopt,
             bool is_causal = true) const;
 
-  /// Sample b becomes what `samples[b]` was. Samples may be repeated or left out.
+  /// More samples, empty, at the end.
+  void add(int64_t count = 1);
+
+  /// Sample b becomes what `samples[b]` was. Samples may be left out, or repeated to share pages.
   void reorder(std::span<const int64_t> samples);
 
   /// Keeps the first `lengths[b]` tokens of each sample.
   void truncate(const PerSample& lengths);
 
-  PerSample lengths() const;
-  int64_t capacity() const;
+  /// Of the last append, each sample keeps only its listed rows, in ascending order. One list
+  /// serves all.
+  void accept(const std::vector<std::vector<int64_t>>& rows, const cuda::Context& context = {});
 
-  /// [B, Hkv, longest length, D], valid until the next change. Slots past a length hold anything.
-  ConstView keys() const;
-  ConstView values() const;
+  /// Gives each sample pages of its own for `tokens` more tokens, which replays of a captured step
+  /// may fill until the next change on the host. False if graphs must be captured anew.
+  bool reserve(int64_t tokens, const cuda::Context& context = {});
+
+  PerSample lengths() const;
+  int64_t capacity() const;  ///< The tokens a sample that fit before the cache grows.
+  int64_t nbytes() const;    ///< Of the pages in use, in all layers.
+  int64_t layers() const;
+  std::optional<TokenForm> form(int64_t layer = 0) const;
+
+  /// Copies a layer's tokens to their slots in arrays [B, Hkv, longest length, ·].
+  void read(const std::optional<View>& keys, const std::optional<View>& values,
+            const CacheOptions& options = {}) const;
+
+  /// Such a copy of a cache on the host, valid until the next append. Unused slots hold zeros.
+  ConstView keys(int64_t layer = 0) const;
+  ConstView values(int64_t layer = 0) const;
+
+  /// Bytes for `deserialise`, in this or any later version. They leave out the mask.
+  std::string serialise(const cuda::Context& context = {}) const;
+  static KVCache deserialise(std::string_view bytes, std::optional<Mask> mask = std::nullopt,
+                             Device device = {}, const cuda::Context& context = {});
 
  private:
-  struct Array {
-    /// A new array for `index`, with tokens like those of `model` and what it moves from this one.
-    Array moved_for(const CacheIndex& index, const ConstView& model) const;
-    ConstView first(int64_t slots) const;
-
-    std::unique_ptr<void, void (*)(void*)> memory = {nullptr, nullptr};
-    View view;
-  };
-
-  /// It stays where it is when the cache moves.
-  struct Mutex : std::recursive_mutex {
-    Mutex() = default;
-    Mutex(Mutex&& /*other*/) noexcept {}
-    Mutex& operator=(Mutex&& /*other*/) noexcept { return *this; }
-  };
-
-  mutable Mutex mutex_;
-  CacheIndex index_;
-  Array keys_;
-  Array values_;
+  std::unique_ptr<cache::State> state_;
 };
 
 }  // namespace maskfuse

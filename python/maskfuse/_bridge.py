@@ -19,6 +19,7 @@ attention: Callable[..., Any] = _unsupported
 weights: Callable[..., Any] = _unsupported
 merge: Callable[..., Any] = _unsupported
 autocast: Callable[..., Any] = _unsupported
+seeded: Callable[..., Any] = _unsupported
 values_of: Callable[..., Any] = _unsupported
 cuda_context: Callable[..., Any] = _unsupported
 new_handle: Callable[..., Any] = _unsupported

@@ -24,11 +24,11 @@ bool was_forked_before_loading() noexcept {
   return (flags & kForkedWithoutExec) != 0;
 }
 
-std::atomic<bool> forked = was_forked_before_loading();
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+std::atomic<int> forks = was_forked_before_loading() ? 1 : 0;
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 
 }  // namespace
 
-bool is_forked_child() { return forked; }
+int fork_depth() { return forks; }
 
 }  // namespace maskfuse

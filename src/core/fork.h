@@ -2,7 +2,10 @@
 
 namespace maskfuse {
 
+/// Greater in a child than in the process that forked it.
+int fork_depth();
+
 /// Whether this process is a copy of another, made by `fork` before or after the library loaded.
-bool is_forked_child();
+inline bool is_forked_child() { return fork_depth() > 0; }
 
 }  // namespace maskfuse

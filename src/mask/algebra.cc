@@ -47,6 +47,20 @@ class Junction final : public Rule {
   void emit(const Slab& slab, RowList& out) const override { emit_range(operands(), slab, out); }
   void write(Writer& out) const override { out("junction", op_ == BitOp::kAnd, operands()); }
 
+  Span left_behind(int64_t position) const override {
+    if (op_ == BitOp::kOr) return left_behind_by_all(operands(), position);
+    Span most;  // Of two that lie apart, the later is the one that goes on growing.
+    for (const Mask& operand : operands()) {
+      const Span own = operand.rule().left_behind(position);
+      if (own.begin <= most.end && most.begin <= own.end) {
+        most = {std::min(most.begin, own.begin), std::max(most.end, own.end)};
+      } else if (own.end > most.end) {
+        most = own;
+      }
+    }
+    return most;
+  }
+
   std::string repr() const override {
     std::string text;
     for (const Mask& operand : operands()) {

@@ -6,23 +6,31 @@
 namespace maskfuse {
 namespace {
 
+constexpr std::string_view kCall = "KVCache.attend";
+
 class Filled final : public Rule {
  public:
-  Filled(const Mask& operand, std::vector<Filling> fillings)
-      : Rule(filled_traits(operand, std::ssize(fillings)), {operand}),
-        fillings_(std::move(fillings)) {}
+  Filled(const Mask& operand, std::vector<CachedSample> samples)
+      : Rule(filled_traits(operand, samples), {operand}), samples_(std::move(samples)) {}
 
   void place(const Frame& frame, Standing& standing) const override {
     Rule::place(filled_in(frame), standing);
   }
 
   void emit(const Slab& slab, RowList& out) const override {
+    const CachedSample& sample = slab.own(samples_);
     const Slab own = filled_in(slab);
-    if (own.filling.length == slab.keys) return operand().rule().emit(own, out);
+    const Span freed = sample.freed;
+    if (own.filling.length == slab.keys && freed.end == 0) return operand().rule().emit(own, out);
     RowList rows;
     operand().rule().emit(own, rows);
     for (int64_t row = 0; row < slab.rows; ++row) {
-      for (const Span& span : rows[row]) out.add(span.within(0, own.filling.length));
+      for (const Span& span : rows[row]) {
+        if (slab.place(row) >= sample.first_query)
+          refuse_any(span.within(freed.begin, freed.end), own, row);
+        out.add(span.within(0, freed.begin));
+        out.add(span.within(freed.end, own.filling.length));
+      }
       out.end_row();
     }
   }
@@ -34,27 +42,57 @@ class Filled final : public Rule {
   std::string repr() const override { return concat("<", operand().repr(), " over a cache>"); }
 
  private:
-  static Traits filled_traits(const Mask& operand, int64_t samples) {
-    Traits traits = Traits().per_sample(samples);
-    traits.include("KVCache.attend", operand.rule().traits());
+  static Traits filled_traits(const Mask& operand, std::span<const CachedSample> samples) {
+    Traits traits = Traits::over(operand);
+    traits.per_sample(std::ssize(samples));
+    for (PerSample& offsets : traits.offsets) {
+      if (offsets.size() == 1) continue;
+      PerSample chosen;
+      for (const CachedSample& sample : samples) chosen.push_back(offsets[sample.index]);
+      offsets = std::move(chosen);
+    }
     return traits;
   }
 
-  template <class Sample>
-  Sample filled_in(Sample sample) const {
-    sample.filling = sample.own(fillings_);
-    sample.filling.length = std::min<int64_t>(sample.filling.length, sample.keys);
-    return sample;
+  static void refuse_any(const Span& freed, const Slab& slab, int64_t row) {
+    if (freed.begin >= freed.end) return;
+    for_each_interval(freed, slab.pool.words().data(), [&](int64_t key, int64_t /*end*/) {
+      fail(kCall, ": the query in slot ", slab.place(row), " of sample ", slab.sample, " sees key ",
+           key, ", which the cache's mask has let go; attend to the rows of the last append");
+    });
   }
 
-  std::vector<Filling> fillings_;
+  template <class Sample>
+  Sample filled_in(Sample frame) const {
+    const CachedSample& sample = frame.own(samples_);
+    frame.sample = sample.index;
+    frame.filling = sample.filling;
+    frame.filling.length = std::min<int64_t>(frame.filling.length, frame.keys);
+    return frame;
+  }
+
+  std::vector<CachedSample> samples_;
 };
+
+bool are_alike(std::span<const CachedSample> samples) {
+  return std::ranges::all_of(samples, [&](CachedSample sample) {
+    sample.index = samples[0].index;
+    return sample == samples[0];
+  });
+}
 
 }  // namespace
 
-Mask filled(const Mask& mask, std::vector<Filling> fillings, PerSample offsets) {
-  const Mask result = make_mask<Filled>(mask, std::move(fillings));
-  return mask.rule().traits().places_queries ? result : result.at(std::move(offsets));
+Mask filled(const Mask& mask, std::vector<CachedSample> samples) {
+  const Traits& traits = mask.rule().traits();
+  // One planned row then serves the whole batch.
+  if (samples.size() > 1 && !traits.by_sample && traits.batch == 1 && are_alike(samples))
+    samples.resize(1);
+  PerSample offsets;
+  offsets.reserve(samples.size());
+  for (const CachedSample& sample : samples) offsets.push_back(sample.offset);
+  const Mask result = make_mask<Filled>(mask, std::move(samples));
+  return traits.places_queries ? result : result.at(std::move(offsets));
 }
 
 }  // namespace maskfuse

@@ -12,6 +12,10 @@ class Named final : public Rule {
       : Rule(Traits::over(operand), {operand}), text_(std::move(text)) {}
 
   void emit(const Slab& slab, RowList& out) const override { operand().rule().emit(slab, out); }
+  Span left_behind(int64_t position) const override {
+    return operand().rule().left_behind(position);
+  }
+
   void write(Writer& out) const override { out("named", operand(), text_); }
   std::string repr() const override { return text_; }
 

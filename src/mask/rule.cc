@@ -32,6 +32,20 @@ void Rule::place(const Frame& frame, Standing& standing) const {
   }
 }
 
+bool Rule::counts_from_last_key() const {
+  return std::ranges::any_of(
+      operands_, [](const Mask& operand) { return operand.rule().counts_from_last_key(); });
+}
+
+Span left_behind_by_all(std::span<const Mask> masks, int64_t position) {
+  Span common = {0, INT32_MAX};
+  for (const Mask& mask : masks) {
+    const Span own = mask.rule().left_behind(position);
+    common = common.within(own.begin, own.end);
+  }
+  return common.begin < common.end ? common : Span();
+}
+
 PositionalRule::PositionalRule(Traits traits) : Rule(comparing_positions(std::move(traits))) {}
 
 void PositionalRule::emit(const Slab& slab, RowList& out) const {

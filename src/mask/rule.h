@@ -26,6 +26,13 @@ class Rule {
   /// Says where a sample's tokens stand, for the whole expression. By default the operands do.
   virtual void place(const Frame& frame, Standing& standing) const;
 
+  /// Positions that no query at `position` or after it sees, in any sample or head. A cache frees
+  /// them, so a rule that cannot tell gives none.
+  virtual Span left_behind(int64_t /*position*/) const { return {}; }
+
+  /// Whether a row depends on how many keys follow it. By default, if that of an operand does.
+  virtual bool counts_from_last_key() const;
+
   /// Writes its kind, and then what that kind's reader in serial.cc takes.
   virtual void write(Writer& out) const = 0;
 
@@ -59,6 +66,9 @@ class PositionalRule : public Rule {
  private:
   virtual void emit_positions(const Slab& slab, RowList& out) const = 0;
 };
+
+/// What all of the masks leave behind.
+Span left_behind_by_all(std::span<const Mask> masks, int64_t position);
 
 template <class Kind, class... Arguments>
 Mask make_mask(Arguments&&... arguments) {

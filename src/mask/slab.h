@@ -16,6 +16,7 @@ struct Filling {
   int64_t newest_rows = 0;    ///< The rows of the last append, padding included,
   int64_t newest_origin = 0;  ///< the slot that its row 0 stands for,
   int64_t newest_first = 0;   ///< and the slot of its first real token.
+  bool is_packed = false;     ///< It had no padding, and stands for one of any greater width.
 
   bool operator==(const Filling&) const = default;
 };

@@ -1,4 +1,4 @@
-"""What a cache refuses before its native index sees a call."""
+"""What only Python can refuse of a call to a cache."""
 
 import sys
 from typing import Any
@@ -7,18 +7,23 @@ import numpy as np
 
 from maskfuse import _bridge
 from maskfuse._arrays import is_tensor, mixed_kinds
-from maskfuse._tracing import tracing
 
 
-def checked_tokens(call: str, k: Any, v: Any, held: tuple[Any, ...]) -> Any:
-    """k and v as they are to be stored, beside the arrays that the cache holds."""
-    model = held[0] if held else k
-    if is_tensor(k) and is_tensor(v) and is_tensor(model):
-        refuse_gradient(call, k, v)
-        return _bridge.autocast(k, v)
-    if not all(isinstance(array, np.ndarray) for array in (k, v, model)):
-        raise mixed_kinds(call, "k, v and what the cache holds", (k, v, *held[:1]))
-    return k, v
+def are_tensors(call: str, names: str, *arrays: Any) -> bool:
+    """Refuses a mix of kinds, and tensors that need a gradient."""
+    if isinstance(arrays[0], np.ndarray):
+        kind = np.ndarray
+    elif is_tensor(arrays[0]):
+        kind = sys.modules["torch"].Tensor
+    else:
+        raise mixed_kinds(call, names, arrays)
+    for array in arrays:
+        if not isinstance(array, kind):
+            raise mixed_kinds(call, names, arrays)
+    if kind is np.ndarray:
+        return False
+    refuse_gradient(call, *arrays)
+    return True
 
 
 def refuse_gradient(call: str, *arrays: Any) -> None:
@@ -30,24 +35,27 @@ def refuse_gradient(call: str, *arrays: Any) -> None:
             )
 
 
-def refuse_recording(call: str) -> None:
-    """The lengths live on the host, so a recording would replay one step for ever."""
-    torch = sys.modules.get("torch")
-    if torch is None or torch.compiler.is_dynamo_compiling():  # It runs the call between graphs.
+def refuse_tracing(call: str) -> None:
+    """A traced graph holds only PyTorch's operators. Dynamo runs the call between its graphs."""
+    if not _bridge.tracing():
         return
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        recording = "captured in a CUDA graph"
-    elif tracing() and _is_traced(torch):
-        recording = "traced into a graph"
-    else:
-        return
-    raise RuntimeError(
-        f"{call}: a cache cannot be {recording}, since a replay would not advance it; call the "
-        "cache outside the graph"
-    )
-
-
-def _is_traced(torch: Any) -> bool:
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-    return torch.jit.is_tracing() or torch.compiler.is_exporting() or get_proxy_mode() is not None
+    torch = sys.modules["torch"]
+    if not torch.compiler.is_dynamo_compiling() and (
+        torch.jit.is_tracing() or torch.compiler.is_exporting() or get_proxy_mode() is not None
+    ):
+        raise RuntimeError(
+            f"{call}: a cache cannot be traced into a graph, since a replay would not advance it; "
+            "call the cache outside the graph"
+        )
+
+
+def refuse_recording(call: str, like: Any) -> None:
+    """For the changes that the host makes, which a CUDA graph would leave out."""
+    refuse_tracing(call)
+    if getattr(like, "is_cuda", False) and sys.modules["torch"].cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            f"{call}: only append and attend can be captured in a CUDA graph; make this call "
+            "between replays"
+        )

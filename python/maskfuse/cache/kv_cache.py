@@ -1,18 +1,18 @@
-"""The cache for decoding. The native index decides what goes where; this holds the arrays."""
+"""The cache for decoding. The native one holds the pages; this gives it arrays of either kind."""
 
-import copy
 import os
 import threading
 import weakref
 from typing import TYPE_CHECKING, Any, Literal
 
-from maskfuse import _native
-from maskfuse._arguments import integer, is_left, per_sample
+from maskfuse import _bridge, _calls, _native
+from maskfuse._arguments import integer, is_left, per_sample, ragged
 from maskfuse._arrays import empty
-from maskfuse._attention import attend
 from maskfuse._options import Options, checked_options, takes_options
+from maskfuse._threads import get_num_threads
 from maskfuse.cache import stored
-from maskfuse.cache.checks import checked_tokens, refuse_gradient, refuse_recording
+from maskfuse.cache.checks import are_tensors, refuse_gradient, refuse_recording, refuse_tracing
+from maskfuse.cache.stored import context
 from maskfuse.masks.mask import Mask, as_mask
 
 if TYPE_CHECKING:
@@ -20,36 +20,64 @@ if TYPE_CHECKING:
 
 
 class KVCache:
-    """The keys and values of one attention layer, kept from step to step of decoding.
+    """Keys and values, kept in pages from step to step of decoding.
 
-    Each sample has its own length, and is attended just as it would be alone. The first `append`
-    fixes the shapes, dtype, device and kind of array. Room for `capacity` tokens a sample is
-    reserved then, and past that the cache grows in amortised constant time. Threads may share it:
-    their calls take turns.
+    Each sample has its own length, and is attended just as it would be alone. Room for `capacity`
+    tokens a sample is reserved at the first `append`, and past that the cache grows. `mask` applies
+    to every `attend`, and pages that no later query can see under it are freed. The `layers` share
+    one page table and one plan. Threads may share a cache: their calls take turns.
     """
 
     __module__ = "maskfuse"  # The name that pickles hold.
 
-    def __init__(self, capacity: int = 0) -> None:
-        self._index = _native.CacheIndex(integer("KVCache", "capacity", capacity))
-        self._arrays: tuple[Any, ...] = ()
-        self._lock = threading.RLock()
-        _CACHES.add(self)
+    def __init__(
+        self,
+        capacity: int = 0,
+        *,
+        mask: Mask | None = None,
+        layers: int = 1,
+        page_size: int = _native.default_page_size,
+    ) -> None:
+        call = "KVCache"
+        mask = None if mask is None else as_mask(call, mask)
+        native = _native.KVCache(
+            integer(call, "capacity", capacity),
+            None if mask is None else mask._native,
+            integer(call, "layers", layers),
+            integer(call, "page_size", page_size),
+        )
+        self._take(native, mask, None)
 
     def append(
-        self, k: Any, v: Any, lengths: Any = None, *, side: Literal["right", "left"] = "right"
+        self,
+        k: Any,
+        v: Any,
+        lengths: Any = None,
+        *,
+        side: Literal["right", "left"] = "right",
+        packed: bool = False,
+        layer: int = 0,
     ) -> None:
         """Adds k [B, Hkv, N, D] and v [B, Hkv, N, Dv].
 
         With `lengths`, only that many of a sample's N tokens are real. The rest are padding on
-        `side`, and are left out.
+        `side`, and are left out. If they are `packed`, B is 1, and each sample's tokens follow
+        those of the one before. In a step, each layer appends once, with the same lengths.
         """
         call = "KVCache.append"
-        refuse_recording(call)
+        refuse_tracing(call)
         counts = None if lengths is None else per_sample(call, "lengths", lengths)
+        if packed and counts is None:
+            raise ValueError(f"{call}: packed rows need lengths, one for each sample")
+        left, layer = is_left(call, side), integer(call, "layer", layer)
         with self._lock:
-            k, v = checked_tokens(call, k, v, self._arrays)
-            self._append(k, v, counts, is_left(call, side))
+            like = k if self._like is None else self._like
+            if are_tensors(call, "k, v and what the cache holds", k, v, like):
+                k, v = _bridge.autocast(k, v)
+            threads = get_num_threads()
+            self._native.append(k, v, counts, left, bool(packed), layer, threads, context(k))
+            if self._like is None:
+                self._like = empty(k, (0,))
 
     @takes_options
     def attend(
@@ -58,126 +86,160 @@ class KVCache:
         mask: Any = None,
         *,
         causal: bool = True,
+        layer: int = 0,
         return_lse: bool = False,
         **options: "Unpack[Options]",
     ) -> Any:
         """Attention of q [B, H, Lq, D] over the cache, with the options of `attention`.
 
-        Queries as many as the rows of the last `append` stand at those rows. Any other number are
-        the last tokens of each sample. `mask` hides more, and needs no `at`. `causal=False` is for
-        cross-attention, or for a `mask` that says all.
+        Queries shaped like the rows of the last `append`, padded or packed, stand at those rows.
+        Any others are the last tokens of each sample. `mask` hides more, and needs no `at`.
+        `causal=False` is for cross-attention, or for a `mask` that says all.
         """
         call = "KVCache.attend"
+        refuse_tracing(call)
         if getattr(q, "ndim", None) != 4:
             got = f"has shape {list(q.shape)}" if hasattr(q, "shape") else f"is {type(q).__name__}"
             raise ValueError(f"{call}: q {got}; it must be a 4-D array, [B, H, Lq, D]")
-        refuse_recording(call)
-        refuse_gradient(call, q, *options.values())
-        extra = None if mask is None else as_mask(call, mask)._native
-        options = checked_options(call, q, options)
+        mask = None if mask is None else as_mask(call, mask)
+        layer = integer(call, "layer", layer)
+        if options:
+            options = checked_options(call, q, options)
+            refuse_gradient(call, *options.values())
         with self._lock:
-            placed = Mask(self._index.mask(q.shape[2], extra, bool(causal)))
-            keys, values = self._arrays
-            layout = self._index.longest, None, None
-            return attend(q, keys, values, placed, options, return_lse, layout)
+            like, dtype = q if self._like is None else self._like, None
+            if are_tensors(call, "q and what the cache holds", q, like):
+                options = _bridge.seeded(q, options)
+                if q.dtype != (wanted := _bridge.autocast(q)[0].dtype) or q.dtype != like.dtype:
+                    q, dtype = _under_autocast(q, like, wanted), wanted
+            _, _, channels = self._native.sizes(layer) or (0, 0, 0)
+            shape = q.shape
+            if shape[2] <= _native.max_length:
+                out, lse = _calls.empty_results(q, shape, channels, return_lse)
+            else:  # The native call names the limit.
+                out, lse = empty(q, (0,)), None
+            settings = _calls.settings(q, mask, options)
+            self._native.attend(q, settings, mask is not None, bool(causal), layer, out, lse)
+        out = out if dtype is None else out.to(dtype)
+        return (out, lse) if return_lse else out
+
+    def add(self, count: int = 1) -> None:
+        """More samples, empty, at the end."""
+        call = "KVCache.add"
+        refuse_recording(call, self._like)
+        with self._lock:
+            self._native.add(integer(call, "count", count))
 
     def reorder(self, samples: Any) -> None:
-        """Sample b becomes what `samples[b]` was. Samples may be repeated or left out."""
+        """Sample b becomes what `samples[b]` was. They may be left out, or repeated to fork."""
         call = "KVCache.reorder"
-        refuse_recording(call)
+        refuse_recording(call, self._like)
         with self._lock:
-            index = self._index.reordered(per_sample(call, "samples", samples))
-            self._index, self._arrays = index, self._moved(index, *self._arrays)
+            self._native.reorder(per_sample(call, "samples", samples))
 
     def truncate(self, lengths: Any) -> None:
         """Keeps the first `lengths[b]` tokens of each sample. One number serves all."""
         call = "KVCache.truncate"
-        refuse_recording(call)
+        refuse_recording(call, self._like)
         with self._lock:
-            self._index = self._index.truncated(per_sample(call, "lengths", lengths))
+            self._native.truncate(per_sample(call, "lengths", lengths))
 
-    @property
-    def lengths(self) -> list[int]:
-        """The tokens held for each sample, which is also the position of its next one."""
-        return self._index.lengths
+    def accept(self, rows: Any) -> None:
+        """Of the last `append`, each sample keeps only its listed rows. One list serves all."""
+        call = "KVCache.accept"
+        refuse_recording(call, self._like)
+        with self._lock:
+            self._native.accept(ragged(call, "rows", rows), context(self._like))
 
-    @property
-    def capacity(self) -> int:
-        """The tokens a sample that fit before the cache grows."""
-        return self._index.capacity
+    def reserve(self, tokens: int) -> bool:
+        """Makes room for replays of a captured step to add `tokens` tokens to each sample.
+
+        The room lasts until the next change on the host. False if graphs must be captured anew.
+        """
+        call = "KVCache.reserve"
+        refuse_recording(call, self._like)
+        with self._lock:
+            return self._native.reserve(integer(call, "tokens", tokens), context(self._like))
+
+    def read(self, layer: int = 0) -> tuple[Any, Any]:
+        """Copies [B, Hkv, longest length, ·] of a layer's keys and values. Other slots hold 0."""
+        return self._read(integer("KVCache.read", "layer", layer), True, True)
 
     @property
     def keys(self) -> Any:
-        """A view [B, Hkv, longest length, D], or None. Slots past a length hold anything."""
-        return self._used(0)
+        """`read()[0]`, or None before the first `append`."""
+        return self._read(0, True, False)[0]
 
     @property
     def values(self) -> Any:
         """As `keys`."""
-        return self._used(1)
+        return self._read(0, False, True)[1]
+
+    @property
+    def lengths(self) -> list[int]:
+        """The tokens of each sample, which is also the position of its next one."""
+        with self._lock:
+            return self._native.lengths
+
+    @property
+    def capacity(self) -> int:
+        """The tokens a sample that fit before the cache grows."""
+        with self._lock:
+            return self._native.capacity
+
+    @property
+    def nbytes(self) -> int:
+        """The memory of the pages in use."""
+        with self._lock:
+            return self._native.nbytes
 
     def __repr__(self) -> str:
-        return f"<KVCache lengths={self.lengths} capacity={self.capacity}>"
-
-    def __deepcopy__(self, memo: object = None) -> "KVCache":
-        twin = KVCache()
-        with self._lock:
-            twin._index, twin._arrays = self._index, copy.deepcopy(self._arrays)
-        return twin
-
-    __copy__ = __deepcopy__  # Caches that shared arrays would overwrite each other's tokens.
+        return f"<KVCache lengths={self.lengths} nbytes={self.nbytes}>"
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            return stored.state_of(self._index, self._arrays)
+            return stored.state_of(self._native, self._mask, self._like)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (version := state.get("format")) != stored.FORMAT:
-            raise ValueError(
-                f"this cache was pickled in format {version!r}, and this maskfuse reads format "
-                f"{stored.FORMAT}; upgrade maskfuse"
-            )
-        try:
-            KVCache.__init__(self, state["capacity"])
-            for k, v, lengths, side in stored.appends_of(state):
-                self._append(k, v, lengths, is_left("KVCache", side))
-        except (TypeError, ValueError, LookupError, AttributeError, RuntimeError) as error:
-            raise ValueError(f"the pickled cache is damaged: {error}") from error
+        self._take(*stored.restored(state))
 
-    def _append(self, k: Any, v: Any, lengths: list[int] | None, left: bool) -> None:
-        index = self._index.appended(k, v, lengths, left)
-        arrays = self._moved(index, k, v) if index.moves else self._arrays
-        _copy(index, False, (k, v), arrays)
-        self._index, self._arrays = index, arrays
+    def _take(self, native: _native.KVCache, mask: Mask | None, like: Any) -> None:
+        self._native, self._mask = native, mask
+        self._like = like  # An empty array of the kind, dtype and device that the cache holds.
+        self._lock = threading.RLock()
+        _CACHES.add(self)
 
-    def _used(self, which: int) -> Any:
+    def _read(self, layer: int, with_keys: bool, with_values: bool) -> tuple[Any, Any]:
+        refuse_recording("KVCache.read", self._like)
         with self._lock:
-            return self._arrays[which][:, :, : self._index.longest] if self._arrays else None
+            if (sizes := self._native.sizes(layer)) is None:
+                return None, None
+            lengths = self._native.lengths
+            rows = len(lengths), sizes[0], max(lengths, default=0)
+            keys = _zeros(self._like, (*rows, sizes[1])) if with_keys else None
+            values = _zeros(self._like, (*rows, sizes[2])) if with_values else None
+            self._native.read(keys, values, layer, get_num_threads(), context(self._like))
+        return keys, values
 
-    def _moved(self, index: _native.CacheIndex, *models: Any) -> tuple[Any, ...]:
-        batch = len(index.lengths)
-        arrays = tuple(empty(x, (batch, x.shape[1], index.capacity, x.shape[3])) for x in models)
-        if self._index.lengths:
-            _copy(index, True, self._arrays, arrays)
-        return arrays
+
+def _zeros(like: Any, shape: tuple[int, ...]) -> Any:
+    array = empty(like, shape)
+    array[...] = 0
+    return array
+
+
+def _under_autocast(q: Any, like: Any, wanted: Any) -> Any:
+    """Pages are read in their own dtype, so q takes that, if autocast would make the two agree."""
+    return q.to(like.dtype) if _bridge.autocast(like)[0].dtype == wanted else q
 
 
 _CACHES: weakref.WeakSet[KVCache] = weakref.WeakSet()
 
 
 def _free_locks() -> None:
-    """A forked child lacks the threads that held them. A call that they had begun is undone."""
+    """A forked child lacks the threads that held them."""
     for cache in _CACHES:
         cache._lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_free_locks)
-
-
-def _copy(index: _native.CacheIndex, moved: bool, sources: Any, targets: Any) -> None:
-    if getattr(targets[0], "is_cuda", False):
-        from maskfuse.cache.tokens import copy_tokens
-
-        copy_tokens(sources, targets, index.runs(moved))
-    else:
-        index.copy(moved, *sources, *targets)

@@ -39,7 +39,7 @@ def attention(
         q, k, v = autocast(q, k, v)
     arrays: tuple[Any, ...] = ()
     if options:
-        options = _seeded(q, options)
+        options = seeded(q, options)
         if "bias" in options or "sinks" in options or "alibi" in options:
             arrays = options.get("bias"), options.get("sinks"), options.get("alibi")
     direct = compat.is_direct((q, k, v), options)
@@ -66,7 +66,7 @@ def attention(
 def weights(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> Any:
     _check_tensors("attention_weights", "q and k", q, k)
     q, k = autocast(q, k)
-    options = _seeded(q, options)
+    options = seeded(q, options)
     learned = q, k, options.get("bias"), options.get("sinks")
     if compat.is_direct((q, k), options) and not needs_gradient(*learned):
         return _calls.weights(q, k, mask, options)
@@ -110,7 +110,7 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return False
 
 
-def _seeded(q: Tensor, options: Options) -> Options:
+def seeded(q: Tensor, options: Options) -> Options:
     if options.get("dropout") and "seed" not in options:
         return {**options, "seed": new_seed(q)}
     return options

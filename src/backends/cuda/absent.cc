@@ -1,5 +1,6 @@
 // Stands in for the back end in a build without CUDA.
 #include "backends/cuda/back_end.h"
+#include "backends/memory.h"
 #include "core/text.h"
 
 namespace maskfuse::cuda {
@@ -20,6 +21,10 @@ Mask scan(const ConstView& array, const Context& /*context*/) {
 }
 
 const Scan* scan_for(const Mask& /*mask*/, const Problem& /*problem*/) { return nullptr; }
+
+std::unique_ptr<Memory> device_memory(Device device, const Context& /*context*/) {
+  refuse("KVCache", device);
+}
 
 std::span<const Kernel> kernels(std::string_view call, Device device) { refuse(call, device); }
 

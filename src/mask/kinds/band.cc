@@ -57,6 +57,11 @@ class Window final : public PositionalRule {
         right_(right),
         dilation_(dilation) {}
 
+  Span left_behind(int64_t position) const override {
+    const int64_t first_seen = position - near(left_) * near(dilation_);
+    return {0, static_cast<int32_t>(std::max<int64_t>(first_seen, 0))};
+  }
+
   void write(Writer& out) const override { out("window", left_, right_, dilation_); }
 
   std::string repr() const override {

@@ -20,6 +20,10 @@ class Chunks final : public PositionalRule {
     }
   }
 
+  Span left_behind(int64_t position) const override {
+    return {0, static_cast<int32_t>(position - position % size_)};
+  }
+
   void write(Writer& out) const override { out("chunks", size_); }
   std::string repr() const override { return concat("chunks(", size_, ")"); }
 

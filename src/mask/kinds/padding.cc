@@ -107,6 +107,8 @@ class Padding final : public Rule {
     }
   }
 
+  bool counts_from_last_key() const override { return real_.side() == Side::kLeft; }
+
   void write(Writer& out) const override {
     out("padding", traits().by_query);
     real_.write(out);

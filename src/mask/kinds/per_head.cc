@@ -12,6 +12,10 @@ class PerHead final : public Rule {
     operands()[operands().size() == 1 ? 0 : slab.head].rule().emit(slab, out);
   }
 
+  Span left_behind(int64_t position) const override {
+    return left_behind_by_all(operands(), position);
+  }
+
   void write(Writer& out) const override { out("per_head", operands()); }
 
   std::string repr() const override {

@@ -18,6 +18,10 @@ class Prefix final : public PositionalRule {
     out.repeat_row(slab.rows - 1);
   }
 
+  Span left_behind(int64_t /*position*/) const override {
+    return {static_cast<int32_t>(longest(lengths_)), INT32_MAX};
+  }
+
   void write(Writer& out) const override { out("prefix", lengths_); }
   std::string repr() const override { return concat("prefix(", list_text(lengths_), ")"); }
 

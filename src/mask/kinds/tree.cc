@@ -11,7 +11,8 @@ using Parents = std::vector<std::vector<int64_t>>;
 /// Draft n lies in slot origin + n, if that is in first … end − 1. Otherwise it is padding.
 struct Drafts {
   Drafts(const Filling& filling, int64_t count) : end(filling.length) {
-    const bool are_newest = count > 0 && count == filling.newest_rows;
+    const int64_t rows = filling.newest_rows;
+    const bool are_newest = count > 0 && (filling.is_packed ? count >= rows : count == rows);
     origin = are_newest ? filling.newest_origin : end - count;
     first = are_newest ? std::min(filling.newest_first, end) : origin;
     if (first < 0) {

@@ -153,16 +153,29 @@ TEST(KVCache, RefusesBadInputAndStaysAsItWas) {
   expect_near(means(cache, 1), {2, 6});
 }
 
-TEST(CopyTokens, FollowsStridesAndChecksRuns) {
-  Floats source(6);
-  std::iota(source.begin(), source.end(), 0.0F);
-  View by_column = view(source.data(), {1, 1, 3, 2});
-  by_column.strides = {0, 0, 1, 3};
-  Floats target(4, -1);
-  const View slots = view(target.data(), {1, 1, 2, 2});
-  copy_tokens(by_column, slots, std::vector<TokenRun>{{0, 2, 1, 1}});
-  EXPECT_EQ(target, (Floats{-1, -1, 2, 5}));
-  EXPECT_THROW(copy_tokens(by_column, slots, std::vector<TokenRun>{{0, 0, 1, 2}}), Error);
+TEST(KVCache, SharesFreesAndStoresPages) {
+  constexpr int64_t kPage = 16;
+  const Mask recent = window(3);
+  KVCache cache(0, recent, 1, kPage);
+  Floats prompt(100);
+  std::iota(prompt.begin(), prompt.end(), 0.0F);
+  append(cache, 1, prompt);
+  cache.reorder(PerSample{0, 0, 0});
+  cache.add();
+  const Floats zeros(6);
+  const Floats rows = {100, 0, 102, 104, 2, 6};
+  Floats out(6);
+  cache.append_packed(view(zeros.data(), {1, 1, 6, 1}), view(rows.data(), {1, 1, 6, 1}),
+                      {2, 0, 1, 3});
+  cache.attend(view(zeros.data(), {1, 1, 6, 1}), view(out.data(), {1, 1, 6, 1}));
+  expect_near(out, {98.5, 74.25, 99, 104, 53, 112.0F / 3});
+  cache.accept({{0}, {}, {0}, {1, 2}});
+  cache.reorder(PerSample{0, 2, 3});
+  EXPECT_EQ(cache.nbytes(), 3 * kPage * 2 * sizeof(float));
+  const std::string bytes = cache.serialise();
+  expect_near(means(KVCache::deserialise(bytes, recent), 1), {98.5, 99, 4});
+  for (size_t size = 0; size < bytes.size(); ++size)
+    EXPECT_THROW(KVCache::deserialise(bytes.substr(0, size)), Error);
 }
 
 }  // namespace

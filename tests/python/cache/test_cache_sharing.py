@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import os
 import pickle
 import signal
@@ -112,7 +113,7 @@ def started(x=X):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_recording_is_refused(name, monkeypatch):
+def test_a_trace_is_refused(name):
     cache = started()
 
     def step(x):
@@ -123,22 +124,26 @@ def test_a_recording_is_refused(name, monkeypatch):
         make_fx(step)(X)
     with FlopCounterMode(display=False):  # It watches, and records nothing.
         CALLS[name](started(), X)
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-    with pytest.raises(RuntimeError, match=f"KVCache.{name}: .* CUDA graph"):
-        step(X)
     assert cache.lengths == [1]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
-@pytest.mark.parametrize("name", CALLS)
-def test_cuda_capture_is_refused(name):
-    x = X.cuda()
-    cache = started(x)
-    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(RuntimeError, match="CUDA graph"):
-        CALLS[name](cache, x)
-    assert cache.lengths == [1]
+def test_a_captured_step_advances_on_each_cuda_replay():
+    tokens = torch.randn(5, 2, 2, 1, 64, device="cuda").bfloat16()
+    x, caches, graph = tokens[0].clone(), (mf.KVCache(8), mf.KVCache()), torch.cuda.CUDAGraph()
+    for cache in caches:
+        cache.append(x, x)
+    with torch.cuda.graph(graph):
+        caches[0].append(x, x)
+        out = caches[0].attend(x)
+        with pytest.raises(RuntimeError, match="only append and attend"):
+            caches[0].truncate(0)
+    for token in tokens[1:]:
+        x.copy_(token)
+        graph.replay()
+        caches[1].append(token, token)
+        assert torch.equal(out, caches[1].attend(token))
+    assert caches[0].lengths == [5, 5]
 
 
 def ragged(convert, side="left"):
@@ -161,7 +166,7 @@ def test_a_pickled_cache_goes_on_as_the_original_does(convert, side):
     for change in lambda c: None, lambda c: c.truncate([4, 0]), lambda c: c.append(q, q):
         change(cache)
         twin = pickle.loads(pickle.dumps(cache))
-        assert (twin.lengths, twin.capacity) == (cache.lengths, cache.capacity)
+        assert (twin.lengths, twin.nbytes) == (cache.lengths, cache.nbytes)
         assert (type(twin.keys), twin.keys.dtype) == (type(q), q.dtype)
         assert twin.attend(q).tolist() == cache.attend(q).tolist()
 
@@ -196,17 +201,21 @@ def test_format_1_opens():
     np.testing.assert_allclose([*means[0], means[1, 2]], [2, 2.5, 3, 12], rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("damage", "words"),
-    [
-        ({"format": 2}, "format 2, .* upgrade"),
-        ({"lengths": [5, 3]}, "damaged"),
-        ({"lengths": [8, -1]}, "damaged"),
-        ({"newest": (2, "left", [3, 1])}, "damaged"),
-        ({"newest": (3, "left", [3])}, "damaged"),
-        ({"values": "text"}, "damaged"),
-    ],
-)
-def test_a_damaged_pickle_is_refused(damage, words):
-    with pytest.raises(ValueError, match=words):
-        mf.KVCache().__setstate__(ragged(np.asarray).__getstate__() | damage)
+def test_a_damaged_pickle_is_refused_or_safe_to_use():
+    state = ragged(np.asarray).__getstate__()
+    data, refused = state["bytes"], 0
+    with pytest.raises(ValueError, match="format 2, .* upgrade"):
+        mf.KVCache().__setstate__(state | {"bytes": b"\2" + data[1:]})
+    for wrong in data[:-1], data + b"\0", b"", "text":
+        with pytest.raises(ValueError, match="damaged"):
+            mf.KVCache().__setstate__(state | {"bytes": wrong})
+    for index, value in itertools.product(range(19), [-1, 0, 1, 2, 16, 999, 2**62]):
+        numbers, cache = np.frombuffer(data, np.int64).copy(), mf.KVCache()
+        numbers[index] = value
+        try:
+            cache.__setstate__(state | {"bytes": numbers.tobytes()})
+        except ValueError:
+            refused += 1
+        else:
+            assert np.isin(cache.values, [0, 1, 2, 3, 4, 5, 8, 16]).all()
+    assert refused > 80

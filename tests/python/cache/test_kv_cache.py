@@ -8,14 +8,12 @@ import torch
 from torch.testing import assert_close
 
 import maskfuse as mf
-from maskfuse.cache import kv_cache
-from maskfuse.cache.tokens import copy_tokens
 
 HEADS, KV_HEADS = 4, 2
 
 
-@pytest.fixture(params=["numpy", "tensor", "tensor, copied as on a GPU", "cuda"])
-def convert(request, monkeypatch):
+@pytest.fixture(params=["numpy", "tensor", "cuda"])
+def convert(request):
     """From a NumPy array to the kind of array under test."""
     if request.param == "numpy":
         return lambda array: array
@@ -25,12 +23,6 @@ def convert(request, monkeypatch):
         except (AssertionError, RuntimeError, TypeError):
             pytest.skip("needs a GPU and a CUDA build")
         return lambda array: torch.from_numpy(array).cuda()
-    if "GPU" in request.param:
-        monkeypatch.setattr(
-            kv_cache,
-            "_copy",
-            lambda index, moved, *arrays: copy_tokens(*arrays, index.runs(moved)),
-        )
     return torch.from_numpy
 
 
@@ -160,7 +152,7 @@ def test_growth_is_geometric_and_reserved_room_is_used_first():
     for _ in range(2000):
         cache.append(token, token)
         capacities.append(cache.capacity)
-    assert set(capacities[:100]) == {100}
+    assert set(capacities[:100]) == {128}
     assert len(set(capacities)) < 12
     assert capacities[-1] <= 3000
 
@@ -180,6 +172,19 @@ def test_autocast_stores_the_low_precision():
     with torch.autocast("cpu", torch.bfloat16):
         cache.append(x, x.bfloat16())
         assert cache.attend(x).dtype == cache.keys.dtype == torch.bfloat16
+    wide = mf.KVCache()
+    wide.append(x, x)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert wide.attend(x).dtype == wide.attend(x.bfloat16()).dtype == torch.bfloat16
+
+
+def test_dropout_on_tensors_follows_pytorchs_seed():
+    x, cache = torch.ones(1, 1, 40, 4), mf.KVCache()
+    cache.append(x, x)
+    torch.manual_seed(0)
+    got = cache.attend(x, dropout=0.5)
+    torch.manual_seed(0)
+    assert torch.equal(got, mf.attention(x, x, x, mf.causal(), dropout=0.5))
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo")
@@ -213,6 +218,19 @@ X = torch.zeros(2, 2, 3, 4)
         (lambda c: c.reorder([0, 2]), ValueError, "reorder: samples holds 2"),
         (lambda c: c.reorder([-1]), ValueError, "reorder: samples holds -1"),
         (lambda c: c.truncate(2), ValueError, r"truncate: lengths\[1\] is 2; .* 0 to 1"),
+        (lambda c: c.attend(X[:1]), ValueError, r"attend: q has shape \[1, 2, 3, 4\]"),
+        (lambda c: c.attend(X.numpy()), TypeError, "attend: .* or all tensors"),
+        (lambda c: c.attend(X.half()), TypeError, "attend: q has dtype float16"),
+        (lambda c: c.attend(X, mf.prefix([1, 2, 3])), ValueError, "attend: .* batch size 3"),
+        (lambda c: c.append(X[:1], X[:1], [1, 1], packed=True), ValueError, "append: .* up to 2"),
+        (lambda c: c.append(X[:1], X[:1], packed=True), ValueError, "append: .* need lengths"),
+        (lambda c: c.accept([[1, 0], []]), ValueError, r"accept: rows\[0\] is \[1, 0\]"),
+        (lambda c: c.accept([1]), ValueError, r"accept: rows\[1\] is \[1\]; .* range\(0, 1\)"),
+        (lambda c: c.accept([[], [], []]), ValueError, "accept: rows has 3 lists"),
+        (lambda c: c.add(-1), ValueError, "add: count is negative"),
+        (lambda c: c.reserve(2**27), ValueError, "reserve: the new length"),
+        (lambda _: mf.KVCache(page_size=24), ValueError, " page_size is 24"),
+        (lambda _: mf.KVCache(layers=0), ValueError, " layers is 0"),
         (lambda _: mf.KVCache().attend(X), ValueError, "attend: nothing has been appended"),
     ],
 )

@@ -4,6 +4,7 @@
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/forward/attender.h"
 #include "backends/cpu/forward/segments.h"
+#include "backends/cpu/forward/task_order.h"
 #include "backends/cpu/tiles/tiler.h"
 #include "core/threads.h"
 
@@ -19,8 +20,9 @@ class Forward {
     const Plan& plan = *problem_.plan;
     const int64_t blocks = partition_.size();
     constexpr int64_t kTasksToBalance = 32;  // On each thread.
-    if (problem_.threads > 1 &&
-        plan.widest_row() * kTasksToBalance * problem_.threads > plan.mean_row() * blocks) {
+    if (order_.shares_pages() ||
+        (problem_.threads > 1 &&
+         plan.widest_row() * kTasksToBalance * problem_.threads > plan.mean_row() * blocks)) {
       shares_ = segments_.count(plan.widest_row());
     }
     if (shares_ > 1) {
@@ -41,7 +43,9 @@ class Forward {
     if (!task) return;
     Attender attender(problem_, kernels_, layout_);
     Tiler tiler(problem_, *store_);
-    const auto visit_for = [&](int64_t index) { return tiler.visit(partition_[index / shares_]); };
+    const auto visit_for = [&](int64_t index) {
+      return tiler.visit(partition_[order_(index, shares_).block]);
+    };
     Partial whole = new_partial();
     std::optional<Partial> segment;
     std::optional<Visit> ahead;
@@ -54,7 +58,7 @@ class Forward {
         attender.scorer().prefetcher().push(out_, visit.block);
       }
       if (shares_ > 1) {
-        attend_share(*task, visit, attender);
+        attend_share(order_(*task, shares_), visit, attender);
         continue;
       }
       segments_.for_each(*visit.tiles, [&](int64_t number, Range tiles) {
@@ -68,11 +72,11 @@ class Forward {
   }
 
   /// The thread that ends a block's last share joins all of its segments.
-  void attend_share(int64_t task, const Visit& visit, Attender& attender) {
-    const int64_t block = task / shares_;
+  void attend_share(TaskOrder::Task task, const Visit& visit, Attender& attender) {
+    const int64_t block = task.block;
     const auto parts = std::span(partials_).subspan(block * segments_.most(), segments_.most());
     segments_.for_each(*visit.tiles, [&](int64_t number, Range tiles) {
-      if (number % shares_ != task % shares_) return;
+      if (number % shares_ != task.share) return;
       parts[number] = std::make_unique<Partial>(new_partial());
       attender.attend(tiles, *parts[number]);
     });
@@ -90,6 +94,7 @@ class Forward {
   const Kernels& kernels_ = kernels();
   Partition partition_{problem_};
   Segments segments_{problem_, partition_};
+  TaskOrder order_{problem_, partition_};
   Layout layout_ = forward_layout(problem_, kernels_);
   std::shared_ptr<const TileStore> store_ = TileStore::of(problem_, kernels_.tiling(layout_));
   int64_t shares_ = 1;  // The tasks that a block's segments are dealt to.

@@ -23,6 +23,9 @@ struct Scan {
 
 Scan scan_rows(Session& session, const ConstView& array);
 
+/// A mask whose plan is on the device, where work on the session's queue has written it.
+Mask mask_of(const Session& session, Scan scan);
+
 /// A schedule without its tasks, in scratch memory.
 Schedule survey(Session& session, const Scan& scan, int64_t queries, const Tiling& tiling);
 

@@ -91,6 +91,11 @@ Mask scan(const ConstView& array, const Context& context) {
                                 concat(kCall, "(", array_text(array), ")"));
 }
 
+Mask mask_of(const Session& session, Scan scan) {
+  const Extents shape = scan.shape;
+  return make_mask<ScannedMask>(session, shape, std::move(scan), "<a mask on the device>");
+}
+
 const Scan* scan_for(const Mask& mask, const Problem& problem) {
   const auto* const scanned = dynamic_cast<const ScannedMask*>(&mask.rule());
   if (scanned == nullptr) return nullptr;

@@ -8,15 +8,6 @@
 namespace maskfuse::cuda {
 namespace {
 
-PlanView upload(Session& session, const Plan& plan) {
-  return resident<PlanView>(session, plan.derived(), {}, [&](PlanView& view, Parcel& parcel) {
-    view = plan.view();
-    parcel.add(view.rows, plan.rows());
-    parcel.add(view.spans, plan.spans());
-    parcel.add(view.pool, plan.pool());
-  });
-}
-
 void pack(const StripList& list, Strips& strips, Parcel& parcel) {
   strips = list.view();
   parcel.add(strips.index, list.index);
@@ -66,6 +57,15 @@ Schedule schedule_on_host(Session& session, const Problem& problem, const Tiling
 }
 
 }  // namespace
+
+PlanView upload(Session& session, const Plan& plan) {
+  return resident<PlanView>(session, plan.derived(), {}, [&](PlanView& view, Parcel& parcel) {
+    view = plan.view();
+    parcel.add(view.rows, plan.rows());
+    parcel.add(view.spans, plan.spans());
+    parcel.add(view.pool, plan.pool());
+  });
+}
 
 Schedule schedule_for(Session& session, const Problem& problem, const Tiling& tiling) {
   if (problem.scan == nullptr) return schedule_on_host(session, problem, tiling);

@@ -7,6 +7,8 @@
 
 namespace maskfuse::cuda {
 
+PlanView upload(Session& session, const Plan& plan);
+
 Schedule schedule_for(Session& session, const Problem& problem, const Tiling& tiling);
 
 /// The tiles that forward visits, for a problem that is planned on the host.
