@@ -11,11 +11,11 @@ endforeach()
 list(FILTER copies EXCLUDE REGEX "/(absent|strip_list|tasks)[.]cc$")
 
 file(GLOB machine CONFIGURE_DEPENDS machine/*.cc)
-nanobind_add_module(cuda_on_host NB_SUPPRESS_WARNINGS NOMINSIZE module.cc ${machine} ${copies})
+nanobind_add_module(cuda_on_host NB_SUPPRESS_WARNINGS NOMINSIZE module.cc cache.cc ${machine} ${copies})
 target_link_libraries(cuda_on_host PRIVATE maskfuse)
 target_include_directories(cuda_on_host BEFORE PRIVATE . ${translated} ${PROJECT_SOURCE_DIR}/src)
 target_precompile_headers(cuda_on_host PRIVATE headers/toolkit.h)
-set_source_files_properties(module.cc machine/fiber.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(module.cc cache.cc machine/fiber.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # Like nvcc, the compiler fuses the multiplications and additions that it can.
 target_compile_options(cuda_on_host PRIVATE -O2 -ffp-contract=fast -fno-strict-aliasing

@@ -11,6 +11,7 @@
 
 #include "machine/settings.h"
 #include "maskfuse/maskfuse.h"
+#include "module.h"
 
 namespace nb = nanobind;
 
@@ -24,15 +25,6 @@ DType dtype_of(nb::dlpack::dtype dtype) {
   if (dtype == nb::dtype<float>()) return DType::kFloat32;
   if (dtype == nb::dtype<double>()) return DType::kFloat64;
   return dtype.code == nb::dtype<float>().code ? DType::kFloat16 : DType::kBFloat16;
-}
-
-View on_device(nb::handle tensor) {
-  const auto array = nb::cast<nb::ndarray<>>(tensor, false);
-  View view{array.data(), dtype_of(array.dtype()), static_cast<int>(array.ndim())};
-  std::copy_n(array.shape_ptr(), view.rank, view.shape.begin());
-  std::copy_n(array.stride_ptr(), view.rank, view.strides.begin());
-  view.device = {0};
-  return view;
 }
 
 /// The arrays and options of a call, by name.
@@ -100,7 +92,17 @@ void merge_parts(const nb::list& outs, const nb::list& lses, nb::handle out, nb:
 
 }  // namespace
 
+View on_device(nb::handle tensor) {
+  const auto array = nb::cast<nb::ndarray<>>(tensor, false);
+  View view{array.data(), dtype_of(array.dtype()), static_cast<int>(array.ndim())};
+  std::copy_n(array.shape_ptr(), view.rank, view.shape.begin());
+  std::copy_n(array.stride_ptr(), view.rank, view.strides.begin());
+  view.device = {0};
+  return view;
+}
+
 NB_MODULE(cuda_on_host, module) {
+  bind_cache(module);
   module.def("forward", forward);
   module.def("backward", backward);
   module.def("weights", weights);

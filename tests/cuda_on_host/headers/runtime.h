@@ -1,5 +1,5 @@
-// The calls of CUDA's runtime and driver that the back end makes. There is one device and one
-// stream, whose work is done when it is queued. Nothing is ever captured.
+// The calls of CUDA's runtime and driver that the back end makes. There is one device, whose work
+// is done when it is queued, unless it is captured: see machine/graph.h.
 #pragma once
 
 #include <array>
@@ -18,7 +18,7 @@ using cuuint32_t = uint32_t;
 using cuuint64_t = uint64_t;
 
 inline constexpr cudaStream_t cudaStreamPerThread = nullptr;
-enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
 enum cudaDeviceAttr {
   cudaDevAttrMultiProcessorCount,
@@ -31,13 +31,13 @@ enum {
   cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaGraphUserObjectMove,
   cudaMemAllocationTypePinned,
-  cudaMemcpyDeviceToHost,
-  cudaMemcpyHostToDevice,
   cudaMemLocationTypeDevice,
   cudaMemPoolAttrReleaseThreshold,
   cudaStreamNonBlocking,
   cudaUserObjectNoDestructorSync,
 };
+
+enum cudaMemcpyKind { cudaMemcpyDeviceToDevice, cudaMemcpyDeviceToHost, cudaMemcpyHostToDevice };
 
 struct cudaMemPoolProps {
   int allocType;
@@ -52,8 +52,7 @@ inline constexpr auto cudaEventCreateWithFlags = kDoesNothing, cudaEventDestroy 
                       cudaGetLastError = kDoesNothing, cudaGraphRetainUserObject = kDoesNothing,
                       cudaMemPoolCreate = kDoesNothing, cudaMemPoolSetAttribute = kDoesNothing,
                       cudaSetDevice = kDoesNothing, cudaStreamCreateWithFlags = kDoesNothing,
-                      cudaStreamGetCaptureInfo = kDoesNothing, cudaStreamGetId = kDoesNothing,
-                      cudaStreamSynchronize = kDoesNothing, cudaUserObjectCreate = kDoesNothing,
+                      cudaStreamGetId = kDoesNothing,
                       cudaThreadExchangeStreamCaptureMode = kDoesNothing;
 
 const char* cudaGetErrorString(cudaError_t status);
@@ -63,6 +62,12 @@ cudaError_t cudaFreeAsync(void* address, cudaStream_t);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, int kind, cudaStream_t);
 cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t);
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, int);
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t*);
+cudaError_t cudaUserObjectCreate(cudaUserObject_t*, void* data, void (*destroy)(void*), unsigned,
+                                 unsigned);
+cudaError_t cudaStreamSynchronize(cudaStream_t);
+cudaError_t cudaDeviceSynchronize();
 CUresult cuCtxGetCurrent(CUcontext* context);
 CUresult cuCtxSetCurrent(CUcontext context);
 
@@ -88,7 +93,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
                                const std::type_identity_t<Parameters>&... arguments) {
   static_assert((sizeof(Parameters) + ...) <= 4096);
   return stand_in::launch(*config, reinterpret_cast<const void*>(kernel),
-                          [&] { kernel(arguments...); });
+                          [=] { kernel(arguments...); });
 }
 
 /// Of four axes, the innermost first. Strides count bytes.

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "core/portable.h"
+#include "machine/graph.h"
 #include "machine/settings.h"
 
 using maskfuse::round_up;
@@ -40,7 +41,8 @@ cudaError_t stand_in::launch(const cudaLaunchConfig_t& config, const void* kerne
       config.dynamicSmemBytes > std::max(kDefaultSharedBytes, allowed_shared_bytes[kernel])) {
     return cudaErrorInvalidValue;
   }
-  run_grid(config.gridDim.x, threads, config.dynamicSmemBytes, call);
+  enqueue(config.stream,
+          [=] { run_grid(config.gridDim.x, threads, config.dynamicSmemBytes, call); });
   return cudaSuccess;
 }
 
@@ -75,13 +77,14 @@ cudaError_t cudaFreeAsync(void* address, cudaStream_t) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, int /*kind*/, cudaStream_t) {
-  std::memcpy(to, from, bytes);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, int /*kind*/,
+                            cudaStream_t stream) {
+  stand_in::enqueue(stream, [=] { std::memcpy(to, from, bytes); });
   return cudaSuccess;
 }
 
-cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t) {
-  std::memset(address, value, bytes);
+cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t stream) {
+  stand_in::enqueue(stream, [=] { std::memset(address, value, bytes); });
   return cudaSuccess;
 }
 

@@ -204,7 +204,7 @@ def test_format_1_opens():
 def test_a_damaged_pickle_is_refused_or_safe_to_use():
     state = ragged(np.asarray).__getstate__()
     data, refused = state["bytes"], 0
-    with pytest.raises(ValueError, match="format 2, .* upgrade"):
+    with pytest.raises(ValueError, match=r"format 2, .* upgrade"):
         mf.KVCache().__setstate__(state | {"bytes": b"\2" + data[1:]})
     for wrong in data[:-1], data + b"\0", b"", "text":
         with pytest.raises(ValueError, match="damaged"):

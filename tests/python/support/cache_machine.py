@@ -220,6 +220,6 @@ class Machine:
             lambda: self.cache.truncate([0] * others + [self.lengths[-1] + 1]),
             lambda: self.cache.accept([[]] * others + [[99]]),
         ):
-            with pytest.raises(ValueError, match="^KVCache"):
+            with pytest.raises(ValueError, match=r"^KVCache"):
                 call()
         assert self.cache.nbytes == before
