@@ -1,12 +1,10 @@
 """Two processes under DistributedDataParallel, joined by gloo over loopback."""
 
-import datetime
-import os
-
 import torch
-from torch import distributed, multiprocessing, nn
+from torch import distributed, nn
 
 import maskfuse as mf
+from maskfuse.tools.bench.ranks import run, started
 from maskfuse.torch import MultiheadAttention
 
 PROCESSES = 2
@@ -33,19 +31,13 @@ def gradients(samples, wrap):
     return {name: parameter.grad for name, parameter in model.named_parameters()}
 
 
-def work(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    distributed.init_process_group(
-        "gloo", f"file://{folder}/store", datetime.timedelta(minutes=5), PROCESSES, rank
-    )
-    share = slice(rank, None, PROCESSES)
-    torch.save(gradients(share, nn.parallel.DistributedDataParallel), folder / f"{rank}.pt")
-    distributed.destroy_process_group()
+def gradients_of_a_share():
+    share = slice(distributed.get_rank(), None, PROCESSES)
+    return gradients(share, nn.parallel.DistributedDataParallel)
 
 
-def test_two_processes_give_the_gradients_of_one(tmp_path):
-    multiprocessing.spawn(work, (tmp_path,), PROCESSES)
+def test_two_processes_give_the_gradients_of_one():
     expected = gradients(slice(None), lambda model: model)
     assert all(gradient.any() for gradient in expected.values())
-    for rank in range(PROCESSES):
-        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), expected)
+    with started(PROCESSES, "torch._dynamo") as ranks:
+        torch.testing.assert_close(run(ranks, gradients_of_a_share), [expected] * PROCESSES)
