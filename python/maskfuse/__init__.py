@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from maskfuse import _import_hook, _native
+from maskfuse import _bridge, _import_hook, _native
 from maskfuse._attention import attention, attention_weights, merge
 from maskfuse._explain import Explanation, explain
 from maskfuse._pack import Packed, pack
@@ -75,9 +75,13 @@ def __getattr__(name: str) -> _Any:
 
 def _load_torch_layer(torch: _Any) -> None:
     """So that `torch.load` reads masks and saved programs, whichever package is imported first."""
-    if torch.__version__ >= "2.11.0a0":
+    if torch.__version__ < "2.11.0a0":
+        return
+    try:
         _import_module("maskfuse.torch")
-        torch.serialization.add_safe_globals([KVCache])
+    except Exception as error:  # A PyTorch that this layer does not fit must still import.
+        _bridge.failure = error
+    torch.serialization.add_safe_globals([KVCache])
 
 
 _import_hook.when_imported("torch", _load_torch_layer)

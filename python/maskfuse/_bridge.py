@@ -6,12 +6,16 @@ That layer loads as soon as PyTorch and maskfuse are both imported, and then set
 from collections.abc import Callable
 from typing import Any
 
+failure: Exception | None = None
+
 
 def tracing() -> bool:
     return False
 
 
 def _unsupported(*_: Any) -> Any:
+    if failure is not None:
+        raise ImportError("maskfuse.torch did not load with this PyTorch") from failure
     raise ImportError('tensors need PyTorch 2.11 or later: pip install "maskfuse[torch]"')
 
 

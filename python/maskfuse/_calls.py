@@ -50,6 +50,7 @@ def forward(
     if (
         len(shape) == len(values) == 4
         and shape[2] <= max_length
+        and (values[2] <= max_length or layout is not None)
         and shape[3] <= max_head_size
         and values[3] <= max_head_size
     ):
@@ -90,7 +91,7 @@ def empty_weights(q: Any, k: Any) -> Any:
 
 def weights(q: Any, k: Any, mask: Mask | None, options: Options) -> Any:
     fits = q.ndim == k.ndim == 4 and max(q.shape[2], k.shape[2]) <= max_length
-    out = empty_weights(q, k) if fits else _refused(q)
+    out = empty_weights(q, k) if fits and q.shape[3] <= max_head_size else _refused(q)
     _native.attention_weights(q, k, settings(q, mask, options), out)
     return out
 

@@ -23,9 +23,6 @@ tree_map_only = _pytree.tree_map_only
 without_subclass_functions = torch._C.DisableTorchFunctionSubclass
 nodes_allowed = enable_single_level_autograd_function
 
-Node: Any = torch.autograd.function._SingleLevelFunction
-"""`autograd.Function`, less the Python that serves torch.func, which operators do not need."""
-
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_modes = torch._C._len_torch_function_stack
@@ -35,6 +32,12 @@ _is_transforming = torch._C._are_functorch_transforms_active
 _functorch = torch._C._functorch
 _are_plain = _native.are_plain
 _PLAIN = (Tensor, torch.nn.Parameter)
+
+
+class Node(torch.autograd.function._SingleLevelFunction):
+    """`autograd.Function`, less the Python that serves torch.func, which operators do not need."""
+
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
 
 
 def tracing() -> bool:

@@ -21,6 +21,8 @@ PAST_THE_LIMITS = {
     "mf.from_dense(np.broadcast_to(True, (2, 2**40)))": "ValueError.*key length.*the limit",
     "mf.attention(*[np.zeros((1, 1, 2, 10**5))] * 3)": "ValueError.*head size 100000.*to 1024",
     "mf.attention(*[np.broadcast_to(1.0, (1, 1, 2**27 + 1, 64))] * 3)": "ValueError.*the limit",
+    "mf.attention(*[np.broadcast_to(1.0, (1, 1, 2**27 + n, 64)) for n in (0, 1, 1)])": "V.*limit",
+    "mf.attention_weights(*[np.broadcast_to(1.0, (1, 1, 2**20, 1025))] * 2)": "ValueError.*head",
     "mf.attention(*[np.broadcast_to(1.0, (1, 1, 2, 2**40))] * 3)": "ValueError.*head size",
     "mf.attention_weights(*[np.broadcast_to(1.0, (1, 1, 2**28, 1))] * 2)": "ValueError.*the limit",
     "(mf.causal() & mf.prefix(range(999))).plan(2**27, 2**27)": "ValueError.*limit of 4 GiB",

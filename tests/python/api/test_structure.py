@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import maskfuse as mf
+from isolated import run_isolated
 
 ROOT = Path(mf.__file__).parent
 FILES = {
@@ -66,6 +67,22 @@ def test_help_shows_each_option(call):
     assert {"scale", "bias", "softcap", "sinks", "alibi", "dropout", "seed"} <= parameters.keys()
     assert str(parameters["dropout"]) == "dropout: float = 0.0"
     assert "options" not in parameters
+
+
+def test_a_pytorch_that_does_not_fit_still_imports(tmp_path):
+    (tmp_path / "torch.py").write_text(
+        "from unittest.mock import Mock\n__version__, serialization = '9', Mock()"
+    )
+    printed = run_isolated(f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        import torch
+        try:
+            mf._bridge.attention()
+        except ImportError as error:
+            print(error.__cause__)
+    """)
+    assert "torch" in printed
 
 
 def test_an_unknown_option_is_refused():

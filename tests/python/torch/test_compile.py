@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 import maskfuse as mf
 import maskfuse.torch
-from maskfuse.torch.operators import handles
+from maskfuse.torch.operators import functions, handles
 
 
 @pytest.fixture(autouse=True)
@@ -115,25 +115,41 @@ BUILT_INSIDE = {
     "packed apart": lambda tokens, n: (
         mf.documents(lengths=n[:, None], lengths_q=[[2], [3]]) & mf.causal()
     ),
-    "evaluated": lambda tokens, n: (
-        mf.from_function(is_even, tokens.shape[1], tokens.shape[1])
-        | mf.from_mask_mod(
-            lambda b, h, i, j: tokens[b, i] == tokens[b, j], 2, None, *[tokens.shape[1]] * 2
-        )
+    "evaluated": lambda tokens, n: mf.from_function(is_even, tokens.shape[1], tokens.shape[1]),
+    "mask_mod": lambda tokens, n: mf.from_mask_mod(
+        lambda b, h, i, j: tokens[b, i] == tokens[0, j], 2, None, *[tokens.shape[1]] * 2
     ),
     "bare array": lambda tokens, n: tokens[:, :, None] >= tokens[:, None],
 }
 
 
-@pytest.mark.parametrize("build", BUILT_INSIDE.values(), ids=BUILT_INSIDE)
-def test_one_graph_serves_a_mask_built_inside(build):
-    def model(x, tokens, lengths):
-        return attend(x, build(tokens, lengths))
+class EveryKind(torch.nn.Module):
+    """One graph for all, since most of a compilation's cost is fixed."""
 
-    fast = compiled(model, dynamic=True)
+    def __init__(self, *left_out):
+        super().__init__()
+        self.names = [name for name in BUILT_INSIDE if name not in left_out]
+
+    def forward(self, x, tokens, n):
+        return {name: mf.attention(x, x, x, BUILT_INSIDE[name](tokens, n)) for name in self.names}
+
+
+def inputs_of(length):
+    x = torch.randn(2, 4, length, 8, requires_grad=True)
+    return x, torch.randint(3, (2, length)), torch.randint(1, length, (2,))
+
+
+def assert_each_same(fast, plain, x, *rest):
+    results = [f(x, *rest) for f in (fast, plain)]
+    assert_close(*results)
+    losses = [sum(out.square().sum() for out in outs.values()) for outs in results]
+    assert_close(*(torch.autograd.grad(loss, x) for loss in losses))
+
+
+def test_one_graph_serves_masks_built_inside():
+    fast = compiled(EveryKind(), dynamic=True)
     for length in (6, 11, 11):
-        tokens, lengths = torch.randint(3, (2, length)), torch.randint(1, length, (2,))
-        assert_same(fast, model, sequence(length), tokens, lengths)
+        assert_each_same(fast, EveryKind(), *inputs_of(length))
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo")
@@ -294,14 +310,20 @@ class Padded(torch.nn.Module):
         return attend(x, mf.padding_mask(tokens) & mf.subsequent_mask(tokens.shape[1]))
 
 
-def test_an_exported_program_builds_its_own_masks():
-    length = torch.export.Dim("length", min=2)
-    example = sequence(5), torch.randint(3, (2, 5))
-    program = torch.export.export(Padded(), example, dynamic_shapes=({1: length}, {1: length}))
+def reloaded(program):
     file = io.BytesIO()
     torch.export.save(program, file)
-    file.seek(0)
-    assert_same(torch.export.load(file).module(), Padded(), sequence(7), torch.randint(3, (2, 7)))
+    torch.compiler.reset()
+    functions._functions.clear()
+    return torch.export.load(io.BytesIO(file.getvalue())).module()
+
+
+def test_an_exported_program_builds_its_own_masks():
+    model, length = EveryKind("functions", "evaluated"), torch.export.Dim.DYNAMIC
+    program = torch.export.export(
+        model, inputs_of(6), dynamic_shapes=({2: length}, {1: length}, None)
+    )
+    assert_each_same(reloaded(program), model, *inputs_of(11))
 
 
 class Kept(torch.nn.Module):
@@ -310,17 +332,13 @@ class Kept(torch.nn.Module):
         self.mask = mf.window(2) | mf.prefix([1, 2])
 
     def forward(self, x):
-        return attend(x, self.mask & mf.causal())
+        return attend(x, self.mask & mf.causal() | mf.from_function(is_even, 5, 5))
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_an_exported_program_holds_a_mask_that_was_built_outside(strict):
-    file = io.BytesIO()
-    torch.export.save(torch.export.export(Kept(), (sequence(5),), strict=strict), file)
-    torch.compiler.reset()
-    gc.collect()
-    file.seek(0)
-    assert_same(torch.export.load(file).module(), Kept(), sequence(5))
+def test_an_exported_program_holds_masks_that_were_built_outside_or_evaluated(strict):
+    program = reloaded(torch.export.export(Kept(), (sequence(5),), strict=strict))
+    assert_same(program, Kept(), sequence(5))
 
 
 def test_an_aotinductor_package_runs(tmp_path):
@@ -365,6 +383,17 @@ def test_transforms_compile(transform):
 def test_jit_trace_records_the_calls():
     traced = torch.jit.trace(Padded(), (sequence(5), torch.randint(3, (2, 5))), check_trace=False)
     assert_same(traced, Padded(), sequence(5), torch.randint(3, (2, 5)))
+
+
+@pytest.mark.parametrize("route", ["direct", "operator"])
+def test_compiled_autograd(route):
+    x = sequence(5)
+    given = x if route == "direct" else x.as_subclass(Tagged)
+    loss = attend(given, mf.causal() & mf.padding([5, 2])).as_subclass(torch.Tensor).square().sum()
+    (expected,) = torch.autograd.grad(loss, x, retain_graph=True)
+    with torch._dynamo.config.patch(compiled_autograd=True, error_on_recompile=False):
+        torch.compile(lambda: loss.backward(), backend="eager")()
+    assert_close(x.grad, expected)
 
 
 def test_selective_checkpointing_sees_the_operator():

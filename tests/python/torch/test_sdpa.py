@@ -209,6 +209,12 @@ def test_a_mask_of_zeros_keeps_its_tangent():
     assert_close(tangent(ours), tangent(theirs))
 
 
+@pytest.mark.parametrize("kind", ["bool", "bias"])
+def test_meta_tensors_give_shapes(kind):
+    given = (x.to("meta") for x in (*inputs(), random_mask(kind, (L, S))))
+    assert ours(*given).shape == (2, 4, L, 3)
+
+
 def test_dropout_keeps_the_mask_and_the_mean():
     q, v = torch.zeros(200, 1, 4, 1), torch.eye(4).expand(200, 1, 4, 4)
     weights = ours(q, q, v, None, 0.5, True)

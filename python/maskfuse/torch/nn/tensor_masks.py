@@ -61,6 +61,8 @@ def mask_and_bias(tensor: Tensor, scores: Scores | None = None) -> tuple[Mask, T
     −inf hides. A finite fill is a bias, since PyTorch attends to a row that is full of it. Give
     `scores` if the call has no other mask or bias: then fills that leave no weight are skipped too.
     """
+    if tensor.is_meta:
+        return Mask(_native.Mask()), None if tensor.dtype == torch.bool else tensor
     if tensor.dtype == torch.bool:
         return from_dense(tensor), None
     if tracing() or not is_plain_on_host(tensor):  # Its values are unknown, or not worth a wait.

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from maskfuse._tracing import tracing
-from maskfuse.masks.constructors import from_dense
 from maskfuse.masks.mask import Mask
 from maskfuse.torch import compat
 from maskfuse.torch.nn.tensor_masks import both, mask_and_bias
@@ -58,9 +57,10 @@ def _encoder_masks(module: Any, given: dict[str, Any], mask: Any, padding: Any) 
     # PyTorch would make biases of bool masks, for every layer to scan, or on a GPU to add.
     if all(map(_is_stock, layers)) and not (padding is None and given.get("is_causal")):
         if _is_bool_matrix(padding) and not (may_nest and mask is None):
-            padding = from_dense(~padding[:, None, None])
+            padding = mask_and_bias(~padding[:, None, None])[0]
         if _is_bool_matrix(mask):
-            mask, given["is_causal"] = from_dense(~mask), False  # No hint counts beside padding.
+            mask = mask_and_bias(~mask)[0]
+            given["is_causal"] = False  # No hint counts beside padding.
     if not (is_stack and isinstance(padding, Mask)):
         return mask, padding
     # Before it nests its input, a stack reads its padding mask, so that must be no carrier.

@@ -5,6 +5,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from maskfuse._tracing import traceable
 from maskfuse.masks.constructors import from_dense
@@ -13,6 +14,7 @@ from maskfuse.masks.function import default_device
 from maskfuse.masks.mask import Mask
 from maskfuse.torch import compat
 from maskfuse.torch.operators.handles import TracedMask
+from maskfuse.torch.operators.masks import stored, text_of
 
 _functions: dict[str, Any] = {}
 _default_device = compat.constant_to_compiler(default_device)
@@ -28,6 +30,8 @@ def record_function(function: Any, *sizes: int | None) -> Mask:
         )
         mask: Mask = torch.compiler.disable(function_mask)(function, *sizes)  # type: ignore[no-untyped-call]
         return mask
+    if sizes[0] is not None and compat.is_saving_graph():
+        return stored(_evaluated(key, *sizes))
     return TracedMask(_keyed_function(key, *sizes)._handle, sizes[0] is None)
 
 
@@ -43,6 +47,11 @@ def _key_of(function: Any) -> str | None:
     return key
 
 
+@compat.constant_to_compiler
+def _evaluated(key: str, *sizes: int | None) -> str:
+    return text_of(function_mask(_functions[key], *sizes))
+
+
 @traceable
 def _keyed_function(key: str, *sizes: int | None) -> Mask:
     if key not in _functions:
@@ -50,10 +59,27 @@ def _keyed_function(key: str, *sizes: int | None) -> Mask:
     return function_mask(_functions[key], *sizes)
 
 
-def record_mask_mod(mask_mod: Any, sizes: tuple[Any, Any, Any, Any], device: Any) -> Mask:
-    """It works on tensors, so it is traced with the rest, along with those that it captures."""
-    from torch.nn.attention.flex_attention import create_mask  # This import takes a second.
+def record_mask_mod(mask_mod: Any, sizes: tuple[Any, ...], device: Any) -> Mask:
+    """It works on tensors, so it is traced with the rest, along with those that it captures.
 
-    return from_dense(
-        create_mask(mask_mod, *sizes, _default_device() if device is None else device)
-    )
+    FlexAttention's `create_mask` would leave a node that `torch.export.save` cannot write.
+    """
+    device = _default_device() if device is None else device
+    for axis in reversed(range(4)):
+        mask_mod = torch.vmap(mask_mod, tuple([0 if n == axis else None for n in range(4)]))
+    indices = [torch.arange(1 if size is None else size, device=device) for size in sizes]
+    with _IndexingByTensors():
+        visible = mask_mod(*indices)
+    return from_dense(visible)
+
+
+class _IndexingByTensors(TorchFunctionMode):
+    """`x[i]` would read a scalar tensor's value, which vmap cannot give."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__getitem__:
+            indices = args[1] if isinstance(args[1], tuple) else (args[1],)
+            if all(isinstance(index, (torch.Tensor, int)) for index in indices):
+                tensors = [torch.as_tensor(index, device=args[0].device) for index in indices]
+                return torch.ops.aten.index(args[0], tensors)
+        return func(*args, **(kwargs or {}))

@@ -55,7 +55,7 @@ def _named(
     return {name: x for name, x in pairs if x is not None}
 
 
-class MaskfuseAttention(compat.Node):  # type: ignore[misc]
+class MaskfuseAttention(compat.Node):
     """The direct route's node, which spares the cost of dispatching an operator."""
 
     @staticmethod

@@ -30,7 +30,7 @@ def record(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> M
     integers: list[int] = []
     operands: list[Mask] = []
 
-    def text_of(value: Any) -> str:
+    def template_of(value: Any) -> str:
         if value is None or isinstance(value, (bool, float, str)):
             return f"({value!r},)"
         if isinstance(value, (int, torch.SymInt)):
@@ -44,12 +44,12 @@ def record(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> M
             tensors.append(torch.as_tensor(value).detach())
             return "'tensor'"
         if isinstance(value, slice):
-            return "{'slice': " + text_of([value.start, value.stop, value.step]) + "}"
+            return "{'slice': " + template_of([value.start, value.stop, value.step]) + "}"
         if isinstance(value, Iterable):
-            return "[" + ", ".join([text_of(item) for item in value]) + "]"
+            return "[" + ", ".join([template_of(item) for item in value]) + "]"
         raise TypeError(f"{name}: got a {type(value).__name__}; numbers, arrays or masks would do")
 
-    call = text_of([name, arguments, keywords.items()])
+    call = template_of([name, arguments, keywords.items()])
     return TracedMask(_mask(call, tensors, integers), any(map(may_be_live, operands)))
 
 
@@ -64,7 +64,11 @@ def handle_of(mask: Mask) -> Tensor:
 
 @compat.constant_to_compiler
 def _stored_text(mask: Mask) -> str | None:
-    return None if may_be_live(mask) else base64.b64encode(mask._native.serialise()).decode()
+    return None if may_be_live(mask) else text_of(mask)
+
+
+def text_of(mask: Mask) -> str:
+    return base64.b64encode(mask._native.serialise()).decode()
 
 
 @traceable
