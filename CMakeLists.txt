@@ -4,8 +4,8 @@ string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" version "${version}")
 project(maskfuse VERSION ${version} LANGUAGES CXX)
 
 option(MASKFUSE_PYTHON "Build the Python module" OFF)
-option(MASKFUSE_CUDA "Build the CUDA back end" OFF)
 option(MASKFUSE_CUDA_ON_HOST "Build the CUDA kernels for the host too, for the Python tests" OFF)
+option(MASKFUSE_ENGINE_MODELS "Add models of AMX and AVX512-BF16 to the Python module, for its tests" OFF)
 option(MASKFUSE_TESTS "Build the C++ tests" OFF)
 option(MASKFUSE_EXAMPLES "Build the C++ example and the benchmark's C++ program" OFF)
 set(MASKFUSE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -41,7 +41,8 @@ target_include_directories(maskfuse
   PRIVATE src)
 target_link_libraries(maskfuse PRIVATE $<LINK_ONLY:OpenMP::OpenMP_CXX> hwy::hwy)
 # Only where it is needed, as with it Clang refuses a lambda that captures a structured binding.
-set_source_files_properties(src/core/threads.cc src/backends/cpu/simd/kernels.cc PROPERTIES
+set_source_files_properties(
+  src/core/threads.cc src/backends/cpu/simd/float.cc src/backends/cpu/simd/double.cc PROPERTIES
   COMPILE_FLAGS "${OpenMP_CXX_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_CXX_INCLUDE_DIRS}")
 # Kernels say where they want a fused multiply-add. One that the compiler added would make the bits
 # depend on which copy of a loop ran.
@@ -54,6 +55,9 @@ include(cmake/cuda.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)
+endif()
+if(MASKFUSE_TESTS OR MASKFUSE_ENGINE_MODELS)
+  add_subdirectory(tests/engine_models)
 endif()
 if(MASKFUSE_PYTHON)
   add_subdirectory(python)

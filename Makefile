@@ -5,6 +5,7 @@ CUDA ?= $(if $(shell command -v nvcc),ON,OFF)
 CROSS ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 CUDA_ARCHITECTURES ?= 80
 CUDA_ON_HOST ?= ON
+ENGINE_MODELS ?= ON
 FUZZ_SECONDS ?= 60
 
 export CROSS
@@ -24,6 +25,7 @@ build = cmake --preset $(1) --log-level=WARNING && MAKEFLAGS= cmake --build buil
 
 demo: CUDA = OFF
 demo: CUDA_ON_HOST = OFF
+demo: ENGINE_MODELS = OFF
 demo: module
 	maskfuse demo
 
@@ -53,7 +55,8 @@ module: .venv/build.done | $(if $(filter-out demo module,$(MAKECMDGOALS)),.venv/
 	uv pip install --no-build-isolation --reinstall-package maskfuse --editable . \
 	  -C build-dir=build/python -C cmake.define.MASKFUSE_CUDA=$(CUDA) \
 	  -C cmake.define.MASKFUSE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES) \
-	  -C cmake.define.MASKFUSE_CUDA_ON_HOST=$(CUDA_ON_HOST)
+	  -C cmake.define.MASKFUSE_CUDA_ON_HOST=$(CUDA_ON_HOST) \
+	  -C cmake.define.MASKFUSE_ENGINE_MODELS=$(ENGINE_MODELS)
 
 # What `make test` runs
 

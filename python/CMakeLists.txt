@@ -10,7 +10,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${bindings})
-target_link_libraries(_native PRIVATE maskfuse)
+target_link_libraries(_native PRIVATE maskfuse $<$<BOOL:${MASKFUSE_ENGINE_MODELS}>:engine_models>)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)  # For the benchmark's probes.
 target_include_directories(_native SYSTEM PRIVATE ${tvm_ffi}/include)
 target_compile_definitions(_native PRIVATE MASKFUSE_VERSION="${PROJECT_VERSION}")

@@ -15,7 +15,7 @@ def pytest_addoption(parser):
 def back_ends():
     """Each SIMD target that this machine runs, and CUDA if it has a GPU, whatever was built."""
     cuda = ["cuda"] if torch.cuda.is_available() else []
-    return [*_native.simd_targets(), *cuda]
+    return [*(name for name in _native.simd_targets() if not name.endswith("_MODEL")), *cuda]
 
 
 def pytest_generate_tests(metafunc):
@@ -29,16 +29,21 @@ def problem(request):
     return random_problem(request.param)
 
 
+@pytest.fixture
+def use_target():
+    """`set_simd_target`, undone after the test."""
+    before = _native.simd_target()
+    yield _native.set_simd_target
+    _native.set_simd_target(before)
+
+
 @pytest.fixture(params=back_ends())
-def device(request):
+def device(request, use_target):
     """Runs the test on every back end, and gives the device that its tensors belong on."""
     if request.param == "cuda":
-        yield "cuda"
-        return
-    before = _native.simd_target()
-    _native.set_simd_target(request.param)
-    yield "cpu"
-    _native.set_simd_target(before)
+        return "cuda"
+    use_target(request.param)
+    return "cpu"
 
 
 @pytest.fixture

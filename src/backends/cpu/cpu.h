@@ -1,14 +1,18 @@
-// The CPU back end, for float32, float16 and bfloat16.
+// The CPU back end. It sums float64 in doubles, and the other dtypes in floats.
 #pragma once
 
 #include "backends/kernel.h"
 
 namespace maskfuse::cpu {
 
-inline bool takes(DType dtype) { return dtype != DType::kFloat64; }
+/// Whether the reference kernel has been chosen in place of a SIMD target.
+bool is_switched_off();
 
-inline std::string why_not(const Problem& problem, Job /*job*/, std::span<const View> /*results*/) {
-  return takes(problem.q.dtype) ? "" : "it takes float32, float16 and bfloat16, and q is float64";
+inline bool takes(DType /*dtype*/) { return !is_switched_off(); }
+
+inline std::string why_not(const Problem& /*problem*/, Job /*job*/,
+                           std::span<const View> /*results*/) {
+  return is_switched_off() ? "the reference was chosen as the SIMD target" : "";
 }
 
 Work work(const Problem& problem);

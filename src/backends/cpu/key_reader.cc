@@ -5,11 +5,12 @@
 namespace maskfuse::cpu {
 namespace {
 
+template <class Real>
 int32_t ring_capacity(const Problem& problem, const ConstView& array) {
   constexpr int64_t kLeastUses = 8;
   constexpr int64_t kMostBytes = int64_t{8} << 20;
   const int64_t channels = array.shape[3];
-  const bool is_ideal = array.dtype == DType::kFloat32 && array.strides[3] == 1 &&
+  const bool is_ideal = array.dtype == kDTypeOf<Real> && array.strides[3] == 1 &&
                         array.strides[2] == channels &&
                         problem.store.kind != KeyStore::Kind::kPaged;
   // The blocks that read a key, were the rows of the mask spread evenly over the keys.
@@ -18,23 +19,25 @@ int32_t ring_capacity(const Problem& problem, const ConstView& array) {
   const int64_t reach = problem.plan->widest_row() * (is_reordered(problem) ? 2 : 1);
   const auto capacity = static_cast<int64_t>(std::bit_ceil<uint64_t>(
       std::clamp<int64_t>(problem.keys, kKeyGroup, reach + 2 * kBlockLanes)));
-  const bool fits = capacity * padded(channels) * int64_t{sizeof(float)} <= kMostBytes;
+  const bool fits = capacity * padded(channels) * int64_t{sizeof(Real)} <= kMostBytes;
   return !is_ideal && channels > 0 && uses >= kLeastUses && fits ? static_cast<int32_t>(capacity)
                                                                  : 0;
 }
 
 }  // namespace
 
-KeyReader::KeyReader(const Problem& problem, const ConstView& array, const Kernels& kernels,
-                     bool takes_floats)
+template <class Real>
+KeyReader<Real>::KeyReader(const Problem& problem, const ConstView& array,
+                           const Kernels<Real>& kernels, bool takes_reals)
     : problem_(problem),
       array_(array),
       kernels_(kernels),
-      capacity_(takes_floats ? ring_capacity(problem, array) : 0),
+      capacity_(takes_reals ? ring_capacity<Real>(problem, array) : 0),
       ring_(capacity_, array.shape[3]),
       groups_(capacity_ / kKeyGroup) {}
 
-ConstRows KeyReader::in_place(const Block& block, const Indices& keys, List& list) const {
+template <class Real>
+ConstRows KeyReader<Real>::in_place(const Block& block, const Indices& keys, List& list) const {
   const KeyStore& store = problem_.store;
   const KeyPlace first = store.place(block.sample, keys.first);
   const bool is_in_one_slab = store.kind != KeyStore::Kind::kPaged ||
@@ -42,6 +45,7 @@ ConstRows KeyReader::in_place(const Block& block, const Indices& keys, List& lis
   if (is_in_one_slab) {
     ConstRows rows = rows_of(array_, first.slab, block.kv_head, first.row, keys.count);
     rows.list = keys.list;
+    rows.channels *= block.kv_heads;
     return rows;
   }
   int64_t page_end = 0;
@@ -56,12 +60,14 @@ ConstRows KeyReader::in_place(const Block& block, const Indices& keys, List& lis
     list[i] = origin + key * array_.strides[2];
   }
   ConstRows rows = rows_of(array_, 0, block.kv_head, 0, keys.count);
+  rows.channels *= block.kv_heads;
   rows.stride = 1;
   rows.list = list.data();
   return rows;
 }
 
-ConstRows KeyReader::in_ring(const Indices& keys, List& list) const {
+template <class Real>
+ConstRows KeyReader<Real>::in_ring(const Indices& keys, List& list) const {
   const auto channels = static_cast<int>(array_.shape[3]);
   if (keys.list == nullptr && slot(keys.first) + keys.count <= capacity_)
     return rows_of(ring_.from(slot(keys.first)), keys.count, channels);
@@ -71,19 +77,22 @@ ConstRows KeyReader::in_ring(const Indices& keys, List& list) const {
   return rows;
 }
 
-bool KeyReader::holds(const Block& block, int32_t key) const {
+template <class Real>
+bool KeyReader<Real>::holds(const Block& block, int32_t key) const {
   const Group& group = groups_[slot(key) / kKeyGroup];
   return group.label == label(block, key) && has_lane(group.keys, key % kKeyGroup);
 }
 
-ConstRows KeyReader::source(const Block& block, const Indices& keys) {
+template <class Real>
+ConstRows KeyReader<Real>::source(const Block& block, const Indices& keys) {
   const bool is_held =
       fits_ring(keys) && holds(block, keys[0]) && holds(block, keys[keys.count - 1]);
   return is_held ? in_ring(keys, source_list_) : in_place(block, keys, source_list_);
 }
 
 /// The keys lie in one group.
-void KeyReader::fill(const Block& block, Range keys) {
+template <class Real>
+void KeyReader<Real>::fill(const Block& block, Range keys) {
   Group& group = groups_[slot(keys.begin) / kKeyGroup];
   if (group.label != label(block, keys.begin)) group = {label(block, keys.begin)};
   const Word wanted = ((Word{1} << keys.size()) - 1) << keys.begin % kKeyGroup;
@@ -93,7 +102,8 @@ void KeyReader::fill(const Block& block, Range keys) {
                  ring_.from(slot(keys.begin)));
 }
 
-ConstRows KeyReader::read_copy(const Block& block, const Indices& keys) {
+template <class Real>
+ConstRows KeyReader<Real>::read_copy(const Block& block, const Indices& keys) {
   keys.for_each_run([&](int, Range run) {
     for (int32_t end = 0; run.begin < run.end; run.begin = end) {
       end = std::min(round_up(run.begin + 1, kKeyGroup), run.end);
@@ -102,5 +112,8 @@ ConstRows KeyReader::read_copy(const Block& block, const Indices& keys) {
   });
   return in_ring(keys, read_list_);
 }
+
+template class KeyReader<float>;
+template class KeyReader<double>;
 
 }  // namespace maskfuse::cpu

@@ -11,12 +11,13 @@ namespace maskfuse::cpu {
 ///
 /// Rows that lie far apart, as in [B, L, H, D], evict each other from the caches, and 16-bit rows
 /// must be widened at each use. So where many blocks read the same rows, they read a copy, which is
-/// a ring of contiguous floats that is filled as they go.
+/// a ring of contiguous Reals that is filled as they go.
+template <class Real>
 class KeyReader {
  public:
-  /// `takes_floats` says that the caller would widen the rows anyway.
-  KeyReader(const Problem& problem, const ConstView& array, const Kernels& kernels,
-            bool takes_floats);
+  /// `takes_reals` says that the caller would widen the rows anyway.
+  KeyReader(const Problem& problem, const ConstView& array, const Kernels<Real>& kernels,
+            bool takes_reals);
 
   /// Valid until other keys are read.
   ConstRows read(const Block& block, const Indices& keys) {
@@ -53,9 +54,9 @@ class KeyReader {
 
   const Problem& problem_;
   const ConstView& array_;
-  const Kernels& kernels_;
+  const Kernels<Real>& kernels_;
   int32_t capacity_;  // In keys: a power of two, or 0 if rows are read in place.
-  Scratch ring_;
+  Scratch<Real> ring_;
   std::vector<Group> groups_;
   List read_list_;
   List source_list_;

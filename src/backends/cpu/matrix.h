@@ -15,7 +15,7 @@ inline constexpr int kCacheLine = 64;
 /// Floats in the widest vector of any target. Scratch rows are padded to a multiple of it.
 inline constexpr int kWidestVector = 16;
 
-constexpr int padded(int64_t floats) { return round_up(static_cast<int>(floats), kWidestVector); }
+constexpr int padded(int64_t words) { return round_up(static_cast<int>(words), kWidestVector); }
 
 /// Keys, lanes or tiles begin … end − 1.
 struct Range {
@@ -26,25 +26,32 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-/// Contiguous rows of 32-bit words. A word is a float, or a pair of bfloat16.
-template <class Float>
-struct BasicMatrix {
-  Float* data = nullptr;
+/// Contiguous rows of words. A word is a float, a double, or a pair of bfloat16 in a float's place.
+template <class Real>
+struct Matrix {
+  Real* data = nullptr;
   int64_t stride = 0;
 
-  Float* operator[](int64_t row) const { return data + row * stride; }
-  BasicMatrix from(int64_t row, int64_t column = 0) const {
-    return {(*this)[row] + column, stride};
-  }
-  operator BasicMatrix<const float>() const  // NOLINT(google-explicit-constructor)
-    requires(!std::is_const_v<Float>)
+  Real* operator[](int64_t row) const { return data + row * stride; }
+  Matrix from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
+  operator Matrix<const Real>() const  // NOLINT(google-explicit-constructor)
+    requires(!std::is_const_v<Real>)
   {
     return {data, stride};
   }
 };
 
-using Matrix = BasicMatrix<float>;
-using ConstMatrix = BasicMatrix<const float>;
+template <class Real>
+using ConstMatrix = Matrix<const Real>;
+
+template <class Real>
+inline constexpr DType kDTypeOf = dtype_of(static_cast<const Real*>(nullptr));
+
+/// Calls body(Real()) with the type that inputs of this dtype are summed in.
+template <class Body>
+auto with_real(DType dtype, const Body& body) {
+  return dtype == DType::kFloat64 ? body(double()) : body(float());
+}
 
 /// Rows of a caller's array, in any dtype and strides.
 template <class Void>
@@ -110,13 +117,21 @@ BasicRows<Void> rows_of(const BasicView<Void>& array, int64_t sample, int64_t he
           array.shape[3] == 1 && array.strides[3] != 0 ? 1 : array.strides[3]};
 }
 
-inline ConstRows rows_of(ConstMatrix matrix, int count, int channels) {
-  return {matrix.data, DType::kFloat32, count, channels, matrix.stride, 1};
+template <class Real>
+ConstRows rows_of(Matrix<Real> matrix, int count, int channels) {
+  return {matrix.data, kDTypeOf<Real>, count, channels, matrix.stride, 1};
 }
 
 /// For rows of contiguous words. Their list, if they have one, counts rows of this matrix.
-inline ConstMatrix matrix_of(const ConstRows& rows) {
-  return {static_cast<const float*>(rows.data), rows.stride};
+template <class Real>
+ConstMatrix<Real> matrix_of(const ConstRows& rows) {
+  return {static_cast<const Real*>(rows.data), rows.stride};
+}
+
+/// Whether the rows are a matrix as they lie, to be read in vectors of `width`.
+template <class Real, class Void>
+bool is_matrix(const BasicRows<Void>& rows, int width) {
+  return rows.dtype == kDTypeOf<Real> && rows.list == nullptr && rows.has_whole_vectors(width);
 }
 
 }  // namespace maskfuse::cpu

@@ -6,23 +6,24 @@
 
 namespace maskfuse::cpu {
 
-PairOptions::PairOptions(const Problem& problem, const Kernels& kernels, Layout layout)
+template <class Real>
+PairOptions<Real>::PairOptions(const Problem& problem, const Kernels<Real>& kernels, Layout layout)
     : scoring_(problem.scoring),
       places_(problem.places ? problem.places->view() : PlacesView()),
       kernels_(kernels),
-      operands_(kernels, false),
       // Softmax applies a plain positive scale for free, if it is far from the float's limits.
       adjusts_(!scoring_.only_scales() || scoring_.scale < 1e-20 || scoring_.scale > 1e20),
       bias_by_lane_(scoring_.has_bias() ? kBlockLanes : 0,
                     kernels.tiling(layout).most_keys + kWidestVector),
       bias_by_key_(scoring_.has_bias() ? kTileKeys : 0, kBlockLanes) {}
 
-void PairOptions::start(const Block& block) {
+template <class Real>
+void PairOptions<Real>::start(const Block& block) {
   block_ = block;
   if (scoring_.has_alibi()) {
     block.for_each_head([&](int64_t head, int lane) {
       std::fill_n(&alibi_slopes_[lane], block.queries.count,
-                  static_cast<float>(get(scoring_.alibi, head)));
+                  static_cast<Real>(get(scoring_.alibi, head)));
     });
     block.for_each_lane([&](int lane, int64_t, int64_t query) {
       positions_[lane] = places_.query_positions(block.sample, query);
@@ -36,7 +37,8 @@ void PairOptions::start(const Block& block) {
   }
 }
 
-const int32_t* PairOptions::number_keys(const Patch& patch, Numbering number) {
+template <class Real>
+const int32_t* PairOptions<Real>::number_keys(const Patch& patch, Numbering number) {
   const Indices keys = patch.keys;
   if (keys.list == nullptr && number.table == nullptr) {
     std::iota(key_numbers_.begin(), key_numbers_.begin() + keys.count, number(0, keys.first));
@@ -47,11 +49,12 @@ const int32_t* PairOptions::number_keys(const Patch& patch, Numbering number) {
   return key_numbers_.data();
 }
 
-void PairOptions::adjust(const Patch& patch, Matrix softcap_slope, Matrix scores,
-                         Prefetcher& prefetcher) {
-  ScoreRule rule = {.scale = static_cast<float>(scoring_.scale),
-                    .softcap = static_cast<float>(scoring_.softcap),
-                    .softcap_slope = softcap_slope};
+template <class Real>
+void PairOptions<Real>::adjust(const Patch& patch, Matrix<Real> softcap_slope, Matrix<Real> scores,
+                               Prefetcher& prefetcher) {
+  ScoreRule<Real> rule = {.scale = static_cast<Real>(scoring_.scale),
+                          .softcap = static_cast<Real>(scoring_.softcap),
+                          .softcap_slope = softcap_slope};
   if (scoring_.has_bias()) rule.bias = read_bias(patch, prefetcher);
   if (scoring_.has_alibi()) {
     rule.alibi_slopes = alibi_slopes_.data();
@@ -61,14 +64,16 @@ void PairOptions::adjust(const Patch& patch, Matrix softcap_slope, Matrix scores
   kernels_.adjust(patch, rule, scores);
 }
 
-void PairOptions::drop(const Patch& patch, Matrix weights) {
+template <class Real>
+void PairOptions<Real>::drop(const Patch& patch, Matrix<Real> weights) {
   if (!scoring_.dropout.active()) return;
   kernels_.drop(patch, scoring_.dropout, streams_.data(), number_keys(patch, places_.whole_keys),
                 weights);
 }
 
 /// A row for each lane of the patch.
-ConstRows PairOptions::bias_by_lane(const Patch& patch, Prefetcher& prefetcher) {
+template <class Real>
+ConstRows PairOptions<Real>::bias_by_lane(const Patch& patch, Prefetcher& prefetcher) {
   const ConstView& bias = scoring_.bias;
   const Range lanes = {patch.first_lane, patch.end_lane};
   if (patch.keys.list == nullptr) {
@@ -77,7 +82,7 @@ ConstRows PairOptions::bias_by_lane(const Patch& patch, Prefetcher& prefetcher) 
       // The next tile most likely starts where this one ends.
       prefetcher.push(block_.rows(bias, block_.first_head).columns(keys.end - 1, keys.size()));
     }
-    return operands_.lanes(bias, block_, keys, bias_by_lane_).slice(lanes);
+    return lane_rows(kernels_, bias, block_, keys, bias_by_lane_).slice(lanes);
   }
   block_.for_each_head([&](int64_t head, int first_lane) {
     const Range own = {std::max(lanes.begin - first_lane, 0), lanes.end - first_lane};
@@ -92,13 +97,16 @@ ConstRows PairOptions::bias_by_lane(const Patch& patch, Prefetcher& prefetcher) 
 }
 
 /// In the layout of the scores.
-ConstMatrix PairOptions::read_bias(const Patch& patch, Prefetcher& prefetcher) {
+template <class Real>
+ConstMatrix<Real> PairOptions<Real>::read_bias(const Patch& patch, Prefetcher& prefetcher) {
   const ConstRows rows = bias_by_lane(patch, prefetcher);
-  const ConstMatrix floats =
-      operands_.floats(rows, bias_by_lane_.from(patch.first_lane), kernels_.width);
-  if (patch.layout == Layout::kLaneMajor) return floats;
-  kernels_.transpose(floats, rows.count, rows.channels, bias_by_key_.from(0, patch.first_lane));
+  const ConstMatrix<Real> reals = reals_of(kernels_, rows, bias_by_lane_.from(patch.first_lane));
+  if (patch.layout == Layout::kLaneMajor) return reals;
+  kernels_.transpose(reals, rows.count, rows.channels, bias_by_key_.from(0, patch.first_lane));
   return bias_by_key_;
 }
+
+template class PairOptions<float>;
+template class PairOptions<double>;
 
 }  // namespace maskfuse::cpu

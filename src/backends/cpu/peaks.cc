@@ -29,19 +29,21 @@ double best_rate(int threads, int64_t tasks, const Task& task) {
 }  // namespace
 
 double fma_peak(int threads) {
-  return best_rate(threads, int64_t{64} * threads, [](int64_t) { return kernels().spin(100'000); });
+  return best_rate(threads, int64_t{64} * threads,
+                   [](int64_t) { return kernels<float>(DType::kFloat32).spin(100'000); });
 }
 
 double read_bandwidth(int threads) {
   // 1 GiB, well past any cache, in pieces that are read as two streams at once.
   constexpr int kStreamFloats = 1 << 19;
   constexpr int64_t kPieces = 256;
-  const Scratch memory(2 * kPieces, kStreamFloats);
+  const Scratch<float> memory(2 * kPieces, kStreamFloats);
   parallel_for(2 * kPieces, threads,
                [&](int64_t row) { std::fill(memory[row], memory[row + 1], 1.0F); });
   return best_rate(threads, kPieces, [&](int64_t piece) {
     float dot = 0;
-    kernels().dot_rows(memory.from(2 * piece), memory.from(2 * piece + 1), 1, kStreamFloats, &dot);
+    kernels<float>(DType::kFloat32)
+        .dot_rows(memory.from(2 * piece), memory.from(2 * piece + 1), 1, kStreamFloats, &dot);
     return 2.0 * sizeof(float) * dot;  // Every product is 1.
   });
 }

@@ -1,7 +1,5 @@
 #include "backends/cpu/scorer.h"
 
-#include "backends/cpu/tiles/partition.h"
-
 namespace maskfuse::cpu {
 namespace {
 
@@ -9,33 +7,34 @@ constexpr int kLongestSum = 64;
 
 }  // namespace
 
-Layout forward_layout(const Problem& problem, const Kernels& kernels) {
-  const int most = kernels.pairs_up(problem.q.dtype) ? kernels.width / 2 : 3 * kernels.width / 4;
-  return most_lanes(problem) <= most ? Layout::kLaneMajor : Layout::kKeyMajor;
-}
-
-Scorer::Scorer(const Problem& problem, const Kernels& kernels, Layout layout)
+template <class Real>
+Scorer<Real>::Scorer(const Problem& problem, const Kernels<Real>& kernels, Layout layout)
     : problem_(problem),
       kernels_(kernels),
+      engine_(kernels.engine),
       layout_(layout),
       streams_(forward_layout(problem, kernels) == Layout::kLaneMajor),
-      operands_(kernels, kernels.pairs_up(problem.q.dtype) && layout == Layout::kKeyMajor),
-      keys_(problem, problem.k, kernels, layout == Layout::kKeyMajor && !operands_.paired()),
-      values_(problem, problem.v, kernels, layout == Layout::kKeyMajor && !operands_.paired()),
+      keys_(problem, problem.k, kernels,
+            layout == Layout::kKeyMajor && engine_.numbers_in_word == 1),
+      values_(problem, problem.v, kernels,
+              layout == Layout::kKeyMajor && engine_.numbers_in_word == 1),
       options_(problem, kernels, layout),
-      query_memory_(streams_ ? Scratch(kWidestVector, problem.head_size)
-                             : Scratch(padded(problem.head_size), kBlockLanes)),
-      staging_(most_keys(), std::max(problem.head_size, problem.value_size)),
-      scores_(layout == Layout::kKeyMajor ? Scratch(kTileKeys, kBlockLanes)
-                                          : Scratch(kWidestVector, most_keys())),
-      streamed_(streams_ && layout == Layout::kKeyMajor ? kWidestVector : 0, kTileKeys) {}
+      query_memory_(streams_ ? Scratch<Real>(kStreamedLanes, problem.head_size)
+                             : Scratch<Real>(padded(problem.head_size), kBlockLanes)),
+      staging_(std::max(most_keys(), kTileKeys), std::max(problem.head_size, problem.value_size)),
+      scores_(layout == Layout::kKeyMajor ? Scratch<Real>(kTileKeys, kBlockLanes)
+                                          : Scratch<Real>(kStreamedLanes, most_keys())),
+      streamed_(streams_ && layout == Layout::kKeyMajor ? kWidestVector : 0, kTileKeys),
+      packed_weights_(engine_.numbers_in_word > 1 ? kTileKeys : 0, kBlockLanes) {}
 
-void Scorer::prefetch(const Block& block, const Tile& tile) {
+template <class Real>
+void Scorer<Real>::prefetch(const Block& block, const Tile& tile) {
   prefetcher_.push(values_.source(block, tile.keys));
   prefetcher_.push(keys_.source(block, tile.keys));
 }
 
-void Scorer::prefetch(const Visit& visit, std::initializer_list<const ConstView*> by_query) {
+template <class Real>
+void Scorer<Real>::prefetch(const Visit& visit, std::initializer_list<const ConstView*> by_query) {
   const Word lanes = visit.tiles->lanes();
   if (lanes == 0) return;
   prefetch(visit.block, (*visit.tiles)[0]);
@@ -44,108 +43,121 @@ void Scorer::prefetch(const Visit& visit, std::initializer_list<const ConstView*
   for (const ConstView* array : by_query) prefetcher_.push(*array, seeing);
 }
 
-void Scorer::start(const Visit& visit) {
+template <class Real>
+void Scorer<Real>::start(const Visit& visit) {
   block_ = visit.block;
   tiles_ = visit.tiles;
   queries_ = {};
   prefetcher_.clear();
+  if (layout_ == Layout::kKeyMajor) engine_.start();
 }
 
-void Scorer::read_queries() {
+template <class Real>
+void Scorer<Real>::read_queries() {
   if (streams_) {
-    queries_ = operands_.floats(operands_.lanes(problem_.q, block_, query_memory_), query_memory_,
-                                kernels_.width);
+    queries_ =
+        reals_of(kernels_, lane_rows(kernels_, problem_.q, block_, query_memory_), query_memory_);
   } else {
-    operands_.transpose_lanes(operands_.lanes(problem_.q, block_, staging_), tiles_->lanes(),
-                              staging_, query_memory_);
+    pack_lanes(problem_.q, query_memory_);
     queries_ = query_memory_;
   }
   options_.start(block_);
 }
 
-Patch Scorer::score(const Tile& tile, bool hide_idle_lanes, Matrix softcap_slope) {
+template <class Real>
+Patch Scorer<Real>::score(const Tile& tile, bool hide_idle_lanes, Matrix<Real> softcap_slope) {
   if (queries_.data == nullptr) read_queries();
   const Range lanes = kernels_.computed_lanes(layout_, block_, tile);
   Patch patch = {tile, layout_, lanes.begin, lanes.end};
   const bool hides = masks(tile, hide_idle_lanes ? ~Word{0} : tiles_->lanes());
+  has_peaks_ = !streams_ && !hides && !options_.adjusts() && !hide_idle_lanes;
+  if (has_peaks_) peaks_.fill(kHiddenScore);
   if (streams_) {
     stream(tile);
   } else {
-    float* peaks = nullptr;
-    if (!hides && !options_.adjusts() && !hide_idle_lanes) {
-      peaks_.fill(kHiddenScore);
-      patch.peaks = peaks = peaks_.data();
-    }
-    multiply_by_lanes(patch, keys(tile), queries_, scores_, peaks);
+    multiply_by_lanes(patch, keys(tile), queries_, scores_, has_peaks_ ? peaks_.data() : nullptr);
   }
   if (options_.adjusts()) options_.adjust(patch, softcap_slope, scores_, prefetcher_);
   if (hides) kernels_.hide(patch, scores_);
   return patch;
 }
 
-void Scorer::stream(const Tile& tile) {
+template <class Real>
+void Scorer<Real>::weigh(const Patch& patch, Softmax<Real>& softmax, bool mark) {
+  kernels_.update_softmax(patch, has_peaks_ ? peaks_.data() : nullptr, softmax, mark, scores_);
+  drop(patch, scores_);
+}
+
+template <class Real>
+void Scorer<Real>::stream(const Tile& tile) {
   const bool turns = layout_ == Layout::kKeyMajor;
-  kernels_.stream_keys(queries_, block_.lanes(), streamable(keys(tile), staging_),
-                       turns ? streamed_ : scores_);
+  kernels_.stream_keys(queries_, streamable(keys(tile)), turns ? streamed_ : scores_);
   if (turns) kernels_.transpose(streamed_, block_.lanes(), tile.size(), scores_);
 }
 
-ConstRows Scorer::streamable(const ConstRows& rows, Matrix scratch) const {
-  if (rows.has_whole_vectors(kernels_.width)) return rows;
-  kernels_.widen(rows, scratch);
-  return rows_of(scratch, rows.count, round_up(rows.channels, kernels_.width));
+template <class Real>
+Stream Scorer<Real>::streamable(const ConstRows& rows) {
+  if (rows.has_whole_vectors(kernels_.width))
+    return {rows, block_.kv_heads, block_.lanes() / block_.kv_heads};
+  kernels_.widen(rows, staging_);
+  return {rows_of(staging_, rows.count, round_up(rows.channels, kernels_.width)), 1,
+          block_.lanes()};
 }
 
-void Scorer::multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
-                               Matrix result, float* peaks) {
-  const bool is_listed = operands_.follows_list(rows);
-  const ConstMatrix words = is_listed ? matrix_of(rows) : operands_.by_channel(rows, staging_);
-  const int depth = operands_.words(rows.channels);
+template <class Real>
+void Scorer<Real>::pack_lanes(const ConstView& array, Matrix<Real> columns) {
+  const Range lanes = lane_range(tiles_->lanes(), engine_.tiling.width);
+  engine_.pack_right_transposed(lane_rows(kernels_, array, block_, staging_).slice(lanes),
+                                staging_.from(lanes.begin), columns.from(0, lanes.begin));
+}
+
+template <class Real>
+void Scorer<Real>::multiply_by_lanes(const Patch& patch, const ConstRows& rows,
+                                     ConstMatrix<Real> columns, Matrix<Real> result, Real* peaks) {
+  const Left<Real> left = engine_.pack_left(rows, Over::kChannels, staging_);
+  const int depth = engine_.words(rows.channels);
   // A sum's error grows with its length, and exp turns that into the weight's relative error.
   const int part = ceil_div(depth, ceil_div(depth, kLongestSum));
   for (int first = 0; first < depth; first += part) {
-    kernels_.multiply(
-        {.a = words.from(0, first),
-         .a_list = is_listed ? rows.list : nullptr,
+    engine_.multiply(
+        {.a = left.from_word(first),
          .b = columns.from(first, patch.first_lane),
          .c = result.from(0, patch.first_lane),
          .rows = rows.count,
          .columns = patch.end_lane - patch.first_lane,
          .depth = std::min(part, depth - first),
          .add = first > 0,
-         .peaks = peaks != nullptr && first + part >= depth ? peaks + patch.first_lane : nullptr,
-         .paired = operands_.paired()},
+         .peaks = peaks != nullptr && first + part >= depth ? peaks + patch.first_lane : nullptr},
         prefetcher_);
   }
 }
 
-Scorer::KeyOperand Scorer::key_operand(const ConstRows& rows, const Tile& tile, bool checked) {
-  const auto evenly_spaced = [&] {
-    return rows_of(operands_.by_row(rows, staging_), operands_.words(rows.count), rows.channels);
-  };
-  const ConstRows words = operands_.follows_list(rows) ? rows : evenly_spaced();
-  if (!checked || !may_hide(tile) || kernels_.all_finite(words, operands_.paired()))
-    return {words, false};
-  return {words.list == nullptr ? words : evenly_spaced(), true};
+template <class Real>
+void Scorer<Real>::sum_over_keys(const Patch& patch, ConstRows rows, Matrix<Real> weights,
+                                 bool marked, Matrix<Real> sums, bool add, const Real* rescale) {
+  const bool checks = marked && may_hide(patch);
+  if (checks) rows = non_finite_.set_aside(kernels_, rows);
+  const bool has_more_terms = checks && !non_finite_.empty();
+  const int lanes = patch.end_lane - patch.first_lane;
+  weights = weights.from(0, patch.first_lane);
+  sums = sums.from(0, patch.first_lane);
+  engine_.multiply({.a = engine_.pack_left(rows, Over::kRows, staging_),
+                    .b = engine_.pack_right(rows_of(weights, patch.size(), lanes),
+                                            has_more_terms ? packed_weights_ : weights),
+                    .c = sums,
+                    .rows = rows.channels,
+                    .columns = lanes,
+                    .depth = engine_.words(rows.count),
+                    .add = add,
+                    .rescale = rescale == nullptr ? nullptr : rescale + patch.first_lane},
+                   prefetcher_);
+  if (!has_more_terms) return;
+  non_finite_.add_terms(
+      lanes, [&](int lane, int key) { return weights[key][lane]; },
+      [&](int lane, int channel) -> Real& { return sums[channel][lane]; });
 }
 
-void Scorer::sum_over_keys(const Patch& patch, const KeyOperand& operand, Matrix weights,
-                           Matrix sums, bool add, const float* rescale) {
-  const Matrix own = weights.from(0, patch.first_lane);
-  const int lanes = patch.end_lane - patch.first_lane;
-  kernels_.multiply({.a = matrix_of(operand.words),
-                     .a_list = operand.words.list,
-                     .a_transposed = true,
-                     .b = operands_.by_row(rows_of(own, patch.size(), lanes), own),
-                     .c = sums.from(0, patch.first_lane),
-                     .rows = operand.words.channels,
-                     .columns = lanes,
-                     .depth = operand.words.count,
-                     .add = add,
-                     .rescale = rescale == nullptr ? nullptr : rescale + patch.first_lane,
-                     .paired = operands_.paired(),
-                     .guard = operand.needs_guard ? Guard::kMarksInB : Guard::kNone},
-                    prefetcher_);
-}
+template class Scorer<float>;
+template class Scorer<double>;
 
 }  // namespace maskfuse::cpu

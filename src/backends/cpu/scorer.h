@@ -1,29 +1,38 @@
 #pragma once
 
 #include "backends/cpu/key_reader.h"
+#include "backends/cpu/non_finite.h"
 #include "backends/cpu/pair_options.h"
+#include "backends/cpu/tiles/partition.h"
 
 namespace maskfuse::cpu {
 
 /// The layout that suits a forward pass. With few lanes, too much of each vector would idle in the
 /// key-major one.
-Layout forward_layout(const Problem& problem, const Kernels& kernels);
+template <class Real>
+Layout forward_layout(const Problem& problem, const Kernels<Real>& kernels) {
+  return most_lanes(problem) <= kernels.engine.most_streamed_lanes ? Layout::kLaneMajor
+                                                                   : Layout::kKeyMajor;
+}
 
 /// Computes the scores of a block of queries, a tile at a time. Every pass uses it, and whatever
 /// its layout it sums q·k in the order that forward does, so all see the same bits. One for each
 /// thread.
+template <class Real>
 class Scorer {
  public:
-  Scorer(const Problem& problem, const Kernels& kernels, Layout layout);
+  Scorer(const Problem& problem, const Kernels<Real>& kernels, Layout layout);
+  Scorer(const Scorer&) = delete;
+  Scorer& operator=(const Scorer&) = delete;
+  ~Scorer() { engine_.stop(); }
 
-  const Operands& operands() const { return operands_; }
   Prefetcher& prefetcher() { return prefetcher_; }
 
   /// In one tile.
   int most_keys() const { return kernels_.tiling(layout_).most_keys; }
 
   /// A score of 1 from `score` stands for this much.
-  float unit() const { return options_.unit(); }
+  Real unit() const { return options_.unit(); }
 
   /// Moves on to a block, and forgets what was queued for prefetching.
   void start(const Visit& visit);
@@ -37,40 +46,38 @@ class Scorer {
 
   /// Fills `scores()` for a tile of the block, with −inf for hidden pairs. Lanes that see nothing
   /// in the whole block may hold anything, unless `hide_idle_lanes` is set.
-  Patch score(const Tile& tile, bool hide_idle_lanes = false, Matrix softcap_slope = {});
-  Matrix scores() const { return scores_; }
+  Patch score(const Tile& tile, bool hide_idle_lanes = false, Matrix<Real> softcap_slope = {});
+  Matrix<Real> scores() const { return scores_; }
 
   /// Whether the tile may hide a pair from a lane that sees something.
   bool may_hide(const Tile& tile) const {
     return problem_.scoring.has_bias() || masks(tile, tiles_->lanes());
   }
 
+  /// Turns `scores()` into weights relative to the softmax's new peak, after dropout.
+  void weigh(const Patch& patch, Softmax<Real>& softmax, bool mark);
+
   /// Applies dropout, if there is any.
-  void drop(const Patch& patch, Matrix weights) { options_.drop(patch, weights); }
+  void drop(const Patch& patch, Matrix<Real> weights) { options_.drop(patch, weights); }
 
   ConstRows keys(const Tile& tile) { return keys_.read(block_, tile.keys); }
   ConstRows values(const Tile& tile) { return values_.read(block_, tile.keys); }
 
-  /// The rows, copied to `scratch` if the streaming kernels cannot read them in place.
-  ConstRows streamable(const ConstRows& rows, Matrix scratch) const;
+  /// The rows, copied if the streaming kernels cannot read them in place.
+  Stream streamable(const ConstRows& rows);
+
+  /// Packs the block's rows of an array with a row for each query, as the `columns` of a product.
+  void pack_lanes(const ConstView& array, Matrix<Real> columns);
 
   /// result[key][lane] = rows[key] · columns[·][lane], over the patch.
-  void multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix columns,
-                         Matrix result, float* peaks = nullptr);
+  void multiply_by_lanes(const Patch& patch, const ConstRows& rows, ConstMatrix<Real> columns,
+                         Matrix<Real> result, Real* peaks = nullptr);
 
-  /// A tile's rows of K or V, to be summed over keys.
-  struct KeyOperand {
-    ConstRows words;
-    bool needs_guard;  ///< It holds NaN or infinity, which the tile may hide from some lanes.
-  };
-  /// Unless it is `checked`, it is taken to be finite.
-  KeyOperand key_operand(const ConstRows& rows, const Tile& tile, bool checked = true);
-
-  /// sums[channel][lane] = Σ operand[key][channel] · weights[key][lane], over the patch. With
-  /// `add`, the old sums are kept, each lane's times its `rescale` if there is one. It spoils the
-  /// weights.
-  void sum_over_keys(const Patch& patch, const KeyOperand& operand, Matrix weights, Matrix sums,
-                     bool add, const float* rescale = nullptr);
+  /// sums[channel][lane] = Σ rows[key][channel] · weights[key][lane], over the patch. With `add`,
+  /// the old sums are kept, each lane's times its `rescale` if there is one. Unless hidden weights
+  /// are `marked`, the rows are taken to be finite. It spoils the weights.
+  void sum_over_keys(const Patch& patch, ConstRows rows, Matrix<Real> weights, bool marked,
+                     Matrix<Real> sums, bool add, const Real* rescale = nullptr);
 
  private:
   void prefetch(const Block& block, const Tile& tile);
@@ -84,23 +91,27 @@ class Scorer {
   }
 
   const Problem& problem_;
-  const Kernels& kernels_;
+  const Kernels<Real>& kernels_;
+  const Engine<Real>& engine_;
   Layout layout_;
   bool streams_;  // Whether q·k is summed as the lane-major layout sums it.
-  Operands operands_;
-  KeyReader keys_;
-  KeyReader values_;
-  PairOptions options_;
+  KeyReader<Real> keys_;
+  KeyReader<Real> values_;
+  PairOptions<Real> options_;
   Prefetcher prefetcher_;
 
   Block block_ = {};
   const TileList* tiles_ = nullptr;
-  ConstMatrix queries_;  // A row for each channel, or for each lane if it streams. Null until read.
-  Scratch query_memory_;
-  Scratch staging_;
-  Scratch scores_;
-  Scratch streamed_;
-  PerLane<float> peaks_;
+  ConstMatrix<Real>
+      queries_;  // A row for each channel, or for each lane if it streams. Null until read.
+  Scratch<Real> query_memory_;
+  Scratch<Real> staging_;
+  Scratch<Real> scores_;
+  Scratch<Real> streamed_;
+  Scratch<Real> packed_weights_;
+  NonFinite<Real> non_finite_;
+  bool has_peaks_ = false;
+  PerLane<Real> peaks_;  // The largest of the tile's scores, if the product found them.
 };
 
 }  // namespace maskfuse::cpu

@@ -51,23 +51,22 @@ class Spares {
     }
   };
 
-  std::array<Spare, 16> spares_;
+  std::array<Spare, 24> spares_;
   size_t evicted_ = 0;
 };
 
 thread_local Spares spares;
 
 // Where an empty matrix points, since `from` adds a lane to its address all the same.
-std::array<float, kBlockLanes> nowhere;
+std::array<double, kBlockLanes> nowhere;
 
 }  // namespace
 
-Scratch::Scratch(int64_t rows, int64_t columns)
-    : Matrix{nowhere.data(), padded(columns)}, memory_(nullptr, {rows * stride * sizeof(float)}) {
-  if (const size_t bytes = memory_.get_deleter().bytes; bytes > 0)
-    memory_.reset(data = static_cast<float*>(spares.take(bytes)));
-}
+ScratchMemory::ScratchMemory(size_t bytes)
+    : memory_(bytes > 0 ? spares.take(bytes) : nullptr, {bytes}) {}
 
-void Scratch::GiveBack::operator()(float* memory) const { spares.put(memory, bytes); }
+void* ScratchMemory::get() const { return memory_ ? memory_.get() : nowhere.data(); }
+
+void ScratchMemory::GiveBack::operator()(void* memory) const { spares.put(memory, bytes); }
 
 }  // namespace maskfuse::cpu

@@ -10,7 +10,8 @@
 namespace maskfuse::testing {
 namespace {
 
-constexpr std::array kDTypes = {DType::kFloat32, DType::kBFloat16, DType::kFloat16};
+constexpr std::array kDTypes = {DType::kFloat32, DType::kBFloat16, DType::kFloat16,
+                                DType::kFloat64};
 constexpr std::array kLayouts = {Layout::kRowMajor, Layout::kColumnMajor, Layout::kBackwards};
 constexpr std::array kSizes = {Sizes{131, 131, 13, 20}, Sizes{1, 700, 64, 64, 1},
                                Sizes{3, 150, 33, 7, 1}, Sizes{37, 90, 32, 32}};
@@ -18,6 +19,7 @@ constexpr std::array kSizes = {Sizes{131, 131, 13, 20}, Sizes{1, 700, 64, 64, 1}
 // Loose, to catch wrong logic. The Python tests hold the accuracy guarantee, against PyTorch.
 double tolerance(DType dtype) {
   if (dtype == DType::kBFloat16) return 4e-2;
+  if (dtype == DType::kFloat64) return 1e-13;
   return dtype == DType::kFloat16 ? 5e-3 : 2e-5;
 }
 
@@ -33,13 +35,22 @@ double tolerance(DType dtype) {
 
 void expect_near(const Results& got, const Results& expected, DType dtype) {
   EXPECT_TRUE(near(got.out, expected.out, dtype));
-  EXPECT_TRUE(near(got.lse, expected.lse, DType::kFloat32));
+  EXPECT_TRUE(near(got.lse, expected.lse, dtype == DType::kFloat64 ? dtype : DType::kFloat32));
   EXPECT_TRUE(near(got.d_q, expected.d_q, dtype));
   EXPECT_TRUE(near(got.d_k, expected.d_k, dtype));
   EXPECT_TRUE(near(got.d_v, expected.d_v, dtype));
 }
 
 class Attention : public ::testing::TestWithParam<std::string> {
+ protected:
+  /// A target with an engine for bfloat16 differs from its plain one in nothing else.
+  static DType dtype_for(size_t turn) {
+    const bool has_engine =
+        GetParam().find("BF16") != std::string::npos || GetParam().starts_with("AMX");
+    return has_engine ? DType::kBFloat16 : kDTypes[turn % kDTypes.size()];
+  }
+
+ private:
   void SetUp() override { set_simd_target(GetParam()); }
   void TearDown() override { set_simd_target(simd_targets().front()); }
 };
@@ -51,7 +62,7 @@ TEST_P(Attention, MatchesThePlainFormulaUnderEveryMask) {
   size_t turn = 0;
   for (const Sizes& sizes : kSizes) {
     for (const MaskCase& mask : mask_cases(sizes.queries, sizes.keys)) {
-      const DType dtype = kDTypes[turn % 3];
+      const DType dtype = dtype_for(turn);
       const Problem problem(sizes, dtype, kLayouts[turn / 3 % 3]);
       SCOPED_TRACE(mask.mask.repr() + ", turn " + std::to_string(turn++));
       expect_near(problem.run(mask.mask), problem.expected(mask), dtype);
@@ -63,7 +74,7 @@ TEST_P(Attention, MatchesThePlainFormulaUnderEveryMask) {
 TEST_P(Attention, TakesAnyHeadSize) {
   for (const int64_t size : {1, 2, 15, 17, 64, 127, 257, 512}) {
     for (const int64_t queries : {1, 19}) {
-      const DType dtype = kDTypes[(size + queries) % 3];
+      const DType dtype = dtype_for(size + queries / 2);
       const Problem problem({queries, 21, size, 513 - size}, dtype);
       const MaskCase all = mask_cases(queries, 21).front();
       SCOPED_TRACE(size);
@@ -77,7 +88,7 @@ TEST_P(Attention, AddsABias) {
   for (const Sizes& sizes : kSizes) {
     const Problem problem(sizes, DType::kFloat32);
     const MaskCase lower = {causal(), [](auto, auto, auto p, auto j) { return j <= p; }};
-    Array bias(kDTypes[random() % 3], {sizes.queries, sizes.keys}, kLayouts[random() % 3]);
+    Array bias(kDTypes[random() % 4], {sizes.queries, sizes.keys}, kLayouts[random() % 3]);
     bias.randomize(random);
     expect_near(problem.run(lower.mask, {.bias = bias.view()}), problem.expected(lower, &bias),
                 DType::kFloat32);
@@ -97,7 +108,7 @@ TEST_P(Attention, AgreesWithFloat64UnderEveryOption) {
 
 TEST_P(Attention, IgnoresHiddenNansOnAnyNumberOfThreads) {
   for (const Sizes& sizes : kSizes) {
-    Problem problem(sizes, DType::kFloat32);
+    Problem problem(sizes, dtype_for(0));
     std::vector<uint8_t> keep(sizes.keys);
     for (int64_t j = 0; j < sizes.keys; ++j) keep[j] = j % 7 == 3 ? 0 : 1;
     const Mask mask = causal() & padding(view(keep.data(), {1, sizes.keys}), Side::kLeft);
@@ -108,6 +119,25 @@ TEST_P(Attention, IgnoresHiddenNansOnAnyNumberOfThreads) {
     }
     EXPECT_TRUE(problem.run(mask, {.threads = 3}) == clean);
   }
+}
+
+TEST_P(Attention, LetsANanReachJustTheRowsThatSeeIt) {
+  for (const Sizes& sizes : kSizes) {
+    Problem problem(sizes, dtype_for(sizes.queries));
+    const std::vector<double> clean = problem.run(causal()).out;
+    const int64_t first_row = sizes.queries / 2;
+    problem.v.set_to_nan(0, 0, sizes.keys - sizes.queries + first_row, 1);
+    const std::vector<double> out = problem.run(causal()).out;
+    for (int64_t n = 0; n < sizes.queries * sizes.value_size; ++n) {
+      const bool sees = n / sizes.value_size >= first_row && n % sizes.value_size == 1;
+      ASSERT_TRUE(sees ? std::isnan(out[n]) : out[n] == clean[n]) << n;
+    }
+  }
+}
+
+TEST_P(Attention, SharesALongHeadAmongThreadsWithTheSameBits) {
+  const Problem problem({500, 500, 32, 32, 1}, dtype_for(0));
+  EXPECT_TRUE(problem.run(causal(), {.threads = 7}) == problem.run(causal(), {.threads = 1}));
 }
 
 TEST_P(Attention, GivesZerosWhenThereAreNoKeysOrNoQueries) {

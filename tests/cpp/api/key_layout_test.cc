@@ -41,8 +41,7 @@ Results run(const Problem& problem, const Array& k, const Array& v, const Mask& 
   Array lse(dtype == DType::kFloat64 ? dtype : DType::kFloat32,
             {kBatch, kHeads, problem.sizes.queries});
   const Options options = {.layout = layout};
-  EXPECT_EQ(explain(problem.q.view(), k.view(), v.view(), mask, options).kernel,
-            dtype == DType::kFloat64 ? "reference" : "cpu");
+  EXPECT_EQ(explain(problem.q.view(), k.view(), v.view(), mask, options).kernel, "cpu");
   attention(problem.q.view(), k.view(), v.view(), mask, out.view(), options, lse.view());
   attention_backward(problem.q.view(), k.view(), v.view(), mask,
                      {out.view(), lse.view(), problem.d_out.view()},
@@ -61,6 +60,7 @@ void for_each_case(const std::function<void(const Problem&, const Mask&)>& check
   const Mask holes = from_function([](int64_t, int64_t, int64_t, int64_t j) { return j % 3 == 0; });
   size_t turn = 0;
   for (const std::string& target : simd_targets()) {
+    if (target.ends_with("_MODEL")) continue;
     set_simd_target(target);
     for (const Sizes& sizes :
          {Sizes{1, kKeys, 32, 16, 1}, Sizes{2, kKeys, 7, 9}, Sizes{270, kKeys, 8, 8, 1}}) {

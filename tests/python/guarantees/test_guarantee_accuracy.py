@@ -42,11 +42,11 @@ def causal_problem(dtype, shape, **fields):
 @pytest.mark.parametrize("size", [1, 3, 8, 15, 17, 31, 33, 48, 63, 65, 127, 256, 513, 576, 1024])
 @pytest.mark.parametrize("shape", [(1, 2, 70, 70), (1, 2, 1, 300)], ids=["prefill", "decode"])
 def test_head_sizes(shape, size, device):
-    problem = causal_problem(DTYPES[size % 3], shape, head_size=size, value_size=1025 - size)
+    problem = causal_problem(DTYPES[size % 7 % 4], shape, head_size=size, value_size=1025 - size)
     Judge(problem, device).check(problem.run(device))
 
 
-@pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("shift", [-(2**15), 2**9, 2**15])
 @pytest.mark.parametrize("shape", [PREFILL, DECODE], ids=["prefill", "decode"])
 def test_large_scores_that_lie_close_together(shape, shift, dtype, device):
@@ -58,7 +58,7 @@ def test_large_scores_that_lie_close_together(shape, shift, dtype, device):
     Judge(problem, device).check(problem.run(device))
 
 
-@pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("gain", [1e-3, 4, 12, 1000])
 def test_scores_that_lie_far_apart(gain, dtype, device):
     problem = causal_problem(dtype, (2, 4, 150, 150))

@@ -96,3 +96,33 @@ def test_the_bias_of_a_hidden_pair_is_ignored(q_len, dtype, device):
     )
     for name in clean:
         assert_same_bits(dirty[name], clean[name], name)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("q_len", [2, 150])
+def test_infinities_reach_just_the_sums_that_see_them(dtype, q_len, device):
+    if device == "cuda":
+        pytest.skip("a GPU may give NaN for a visible infinity")
+    shape, rng = (1, 2, q_len, 150), np.random.default_rng(0)
+    problem = sized_problem(rng, dtype, shape, head_size=24, expression=call("window", 70))
+    clean = problem.run(device)
+
+    def expected(name, seen, spoilt):
+        result = clean[name].clone()
+        for index, channel, value in spoilt:
+            result[..., channel] += torch.where(seen[..., index], value, 0)
+        return result
+
+    keys = [(78, 3, torch.inf), (149, 3, -torch.inf), (120, 3, torch.inf), (149, 23, torch.nan)]
+    rows = [(0, 5, -torch.inf), (q_len - 1, 5, torch.inf), (q_len // 2, 0, torch.nan)]
+    for given, name, seen, spoilt in (
+        ("v", "out", problem.visible, keys),
+        ("d_out", "d_v", problem.visible.mT, rows),
+    ):
+        x = getattr(problem, given).clone()
+        for index, channel, value in spoilt:
+            x[:, :, index, channel] = value
+        got = replace(problem, **{given: x}).run(device)[name]
+        torch.testing.assert_close(
+            got, expected(name, seen, spoilt), rtol=0, atol=0, equal_nan=True
+        )

@@ -25,7 +25,7 @@ def with_telltale_values(problem):
 def large_problem(q_len, turn):
     """Scores that are large through q and k, or cancel to small ones, or carry a large option."""
     rng = np.random.default_rng([q_len, turn])
-    dtype = DTYPES[pick(rng, 0, 0, 1, 2)]
+    dtype = DTYPES[pick(rng, 0, 0, 1, 2, 3)]
     shape = (2, 2, q_len, pick(rng, 64, 150))
     expression = pick(rng, None, call("causal"), call("window", 40))
     problem = sized_problem(rng, dtype, shape, head_size=pick(rng, 24, 64), expression=expression)
@@ -55,7 +55,7 @@ def test_all_passes_have_the_same_weights(q_len, device):
         options = {n: x.to(device) if torch.is_tensor(x) else x for n, x in problem.options.items()}
         q, k = problem.q.to(device), problem.k.to(device)
         weights = mf.attention_weights(q, k, problem.mask, **options).cpu()
-        bound = 2 * max(torch.finfo(q.dtype).eps, 2e-6)
+        bound = 2 * max(torch.finfo(q.dtype).eps, 4e-15 if q.itemsize == 8 else 2e-6)
         for other in backward, weights:
             torch.testing.assert_close(
                 other, forward, atol=bound, rtol=0, msg=f"{problem}\n{{}}".format
@@ -66,7 +66,9 @@ def test_all_passes_have_the_same_weights(q_len, device):
 def test_large_exact_scores_against_the_oracle(q_len, device):
     """These scores are exact in float32, so only the kernel's own arithmetic can blur them."""
     rng = np.random.default_rng(q_len)
-    problem = sized_problem(rng, DTYPES[q_len % 3], (1, 2, q_len, 150), expression=call("causal"))
+    problem = sized_problem(
+        rng, DTYPES[q_len % 7 % 4], (1, 2, q_len, 150), expression=call("causal")
+    )
     q, k = ((4 * x).round() / 4 for x in (problem.q, problem.k))
     shift = pick(rng, -(2**15), 2**6, 2**15)
     if q_len % 2:

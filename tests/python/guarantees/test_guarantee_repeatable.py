@@ -33,10 +33,11 @@ def test_any_run_on_any_number_of_threads(problem, device, set_threads):
         (900, 900, call("causal"), {}),
         (1500, 1500, call("|", call("window", 90), call("prefix", [4])), {}),
         (300, 700, None, {"bias": torch.zeros(700), "sinks": torch.ones(1)}),
+        (2000, 2000, call("neighborhood", (40, 50), 13), {}),
         (1, 20_000, None, {}),
         (4, 9000, call("padding", [7001], side="left"), {"sinks": torch.ones(1)}),
     ],
-    ids=["causal", "window", "bias", "decode", "drafts"],
+    ids=["causal", "window", "bias", "image", "decode", "drafts"],
 )
 def test_one_head_of_one_sample(q_len, k_len, expression, options, dtype, device, set_threads):
     """With fewer heads than threads, the threads must share one head's rows or keys."""
@@ -96,3 +97,27 @@ def test_the_slots_after_a_samples_last_key_change_no_bit(q_len, length, slots, 
     padded = replace(long, expression=call("at", mask, length - q_len)).run(device)
     for name, value in short.run(device).items():
         assert_same_bits(padded[name][:, :, : value.shape[2]], value, name)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(("q_len", "heads", "kv_heads"), [(1, 12, 12), (1, 32, 16), (2, 6, 6)])
+def test_decoding_gives_the_same_bits_with_heads_inside_tokens(
+    q_len, heads, kv_heads, dtype, device
+):
+    """There a CPU streams several K/V heads together."""
+    rng = np.random.default_rng(0)
+    keep = rng.random((3, 1100)) < 0.9
+    problem = sized_problem(
+        rng,
+        dtype,
+        (3, heads, q_len, 1100),
+        kv_heads=kv_heads,
+        head_size=32,
+        value_size=16,
+        expression=call("&", call("causal"), call("padding", keep=keep, side="left")),
+        options={"alibi": torch.rand(heads) / 99, "dropout": 0.1, "seed": 1} if q_len == 1 else {},
+    )
+    problem.v[0, 1::2, ~keep[0]] = problem.v[1, 2, -1, 3] = torch.nan
+    expected = problem.run(device, backward=False)
+    got = replace(problem, layouts=("heads-inner",) * 4).run(device, backward=False)
+    torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)

@@ -8,6 +8,7 @@ import torch
 
 import mask_oracle
 import maskfuse as mf
+from maskfuse import _native
 from random_masks import ALL_SAMPLES, Expression, MaskMaker, pick
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -94,8 +95,9 @@ class Problem:
         }
         learned = learnable(inputs) if backward else {}
         if device == "cpu":
-            kernel = mf.explain(**inputs, mask=self.mask).kernel
-            assert kernel == ("reference" if q.dtype is torch.float64 else "cpu")
+            explained, target = mf.explain(**inputs, mask=self.mask), _native.simd_target()
+            assert explained.kernel == ("reference" if target == "reference" else "cpu")
+            assert target == "reference" or not q.numel() or f"{target}," in explained.method
         out, lse = mf.attention(**inputs, mask=self.mask, return_lse=True)
         results = {"out": out, "lse": lse} | gradients(learned, out, d_out, lse, self.d_lse)
         return {name: value.detach().cpu() for name, value in results.items()}

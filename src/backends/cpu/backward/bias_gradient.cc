@@ -25,7 +25,8 @@ Block block_of(const Partition& partition, const Axes& all, const Axes& owned, i
 
 }  // namespace
 
-void write_bias_gradient(const BackwardCall& call) {
+template <class Real>
+void write_bias_gradient(const BackwardCall<Real>& call) {
   const Problem& problem = call.problem;
   const View& d_bias = *call.gradients.d_bias;
   if (d_bias.empty()) return;
@@ -35,15 +36,18 @@ void write_bias_gradient(const BackwardCall& call) {
   const int64_t turns = product_of(all) / product_of(owned);
   const double cost = call.partition.cost(problem.keys) * static_cast<double>(turns);
   share_tasks({product_of(owned), cost, problem.threads}, [&](Tasks& tasks) {
-    Differentiator differentiator(call);
+    Differentiator<Real> differentiator(call);
     Tiler tiler(problem, *call.store);
     while (const auto task = tasks.next()) {
       for (int64_t turn = 0; turn < turns && tasks.go_on(); ++turn) {
         differentiator.start(tiler.visit(block_of(call.partition, all, owned, *task, turn)));
-        differentiator.run({.d_bias = true});
+        differentiator.run({});
       }
     }
   });
 }
+
+template void write_bias_gradient(const BackwardCall<float>&);
+template void write_bias_gradient(const BackwardCall<double>&);
 
 }  // namespace maskfuse::cpu

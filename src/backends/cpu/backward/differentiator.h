@@ -1,75 +1,79 @@
 #pragma once
 
-#include "backends/cpu/backward/key_sums.h"
+#include "backends/cpu/backward/key_terms.h"
 #include "backends/cpu/backward/normalisers.h"
 #include "backends/cpu/scorer.h"
 #include "backends/cpu/tiles/tile_store.h"
 
 namespace maskfuse::cpu {
 
-/// What a pass over a block is to produce. Each sum has the same terms in the same order whatever
-/// else is wanted, so how the work is split never shows in the bits.
+/// What a pass over a block is to produce: d_q and the terms of its keys, or else those of d_bias.
+template <class Real>
 struct Wanted {
-  bool d_q = false;
-  float* sink_terms = nullptr;  ///< With d_q: each row's share of d_sinks, in an array [B, H, Lq].
-  KeySums* key_sums = nullptr;  ///< If they are for only some keys, nothing else is wanted.
-  bool d_bias = false;          ///< Alone. It is added to.
+  KeyTerms<Real>* key_terms = nullptr;
+  Real* sink_terms = nullptr;  ///< Each row's share of d_sinks, in an array [B, H, Lq].
+
+  bool d_bias() const { return key_terms == nullptr; }
 };
 
 /// What the threads of a backward pass share.
+template <class Real>
 struct BackwardCall {
   const Problem& problem;
   const Upstream& upstream;
   const Gradients& gradients;
-  const Kernels& kernels = cpu::kernels();
+  const Kernels<Real>& kernels = cpu::kernels<Real>(problem.q.dtype);
   Partition partition{problem};
-  std::shared_ptr<const TileStore> store = TileStore::of(problem, {kernels.width});
-  Normalisers normalisers{problem, kernels, upstream.lse};
+  std::shared_ptr<const TileStore> store = TileStore::of(problem, kernels.engine.tiling);
+  Normalisers<Real> normalisers{problem, kernels, upstream.lse};
 };
 
 /// The backward pass of a block, which recomputes its weights. One for each thread.
+template <class Real>
 class Differentiator {
  public:
-  explicit Differentiator(const BackwardCall& call);
+  explicit Differentiator(const BackwardCall<Real>& call);
 
-  Scorer& scorer() { return scorer_; }
+  Scorer<Real>& scorer() { return scorer_; }
   void start(const Visit& visit);
-  void run(const Wanted& wanted);
+  void run(const Wanted<Real>& wanted);
 
  private:
   /// The lanes' rows of q or d_out, for a product that sums over lanes.
   struct LaneOperand {
-    Scratch memory;
-    bool finite = true;
+    Scratch<Real> memory;
+    NonFinite<Real> non_finite;
   };
 
-  void read_rows(const Wanted& wanted);
-  void read_operand(const ConstView& array, Range lanes, LaneOperand& operand);
-  Patch differentiate(const Tile& tile, const Wanted& wanted);
-  void add_to_keys(const Patch& patch, Matrix factors, const LaneOperand& operand, int64_t channels,
-                   Matrix sums, const KeySums::Target& target);
+  void read_rows();
+  void read_operand(const ConstView& array, LaneOperand& operand);
+  Patch differentiate(const Tile& tile, const Wanted<Real>& wanted);
+  void add_to_keys(const Patch& patch, Matrix<Real> factors, const LaneOperand& operand,
+                   int64_t channels, Matrix<Real> sums, const KeyTarget<Real>& target);
   void add_to_bias(const Patch& patch);
   void write_queries(Word lanes);
-  void write_sink_terms(Word lanes, float* terms) const;
+  void write_sink_terms(Word lanes, Real* terms) const;
 
   const Problem& problem_;
-  const Kernels& kernels_;
+  const Kernels<Real>& kernels_;
+  const Engine<Real>& engine_;
   const Upstream& upstream_;
   const Gradients& gradients_;
-  const Normalisers& normalisers_;
-  Scorer scorer_;
+  const Normalisers<Real>& normalisers_;
+  Scorer<Real> scorer_;
 
   Block block_ = {};
   Word sighted_ = 0;  // Lanes with a pair that neither the mask nor the bias hides.
-  SoftmaxGradient softmax_ = {};
+  SoftmaxGradient<Real> softmax_ = {};
+  Range lanes_ = {};  // Those that the operands hold, in whole words.
   LaneOperand queries_;
   LaneOperand d_outs_;
-  Scratch d_outs_by_channel_;
-  Scratch d_queries_by_channel_;
-  Scratch d_scores_;
-  Scratch softcap_slope_;
-  Scratch staging_;
-  Scratch paired_;
+  Scratch<Real> d_outs_by_channel_;
+  Scratch<Real> d_queries_by_channel_;
+  Scratch<Real> d_scores_;
+  Scratch<Real> softcap_slope_;
+  Scratch<Real> staging_;
+  Scratch<Real> packed_;
 };
 
 }  // namespace maskfuse::cpu

@@ -1,38 +1,73 @@
 #include "backends/cpu/backward/key_sums.h"
 
+#include <numeric>
+#include <utility>
+
 namespace maskfuse::cpu {
+namespace {
 
-KeySums::Target KeySums::open(const Indices& keys) {
-  const Range extent = keys.extent();
-  if (touched_.size() == 0) touched_ = {extent.begin, extent.begin};
-  const bool add =
-      keys.list != nullptr || (extent.begin < touched_.end && touched_.begin < extent.end);
-  // A run of keys that are all new needs no zeros, but any gap up to it does.
-  const Range below = {add ? extent.begin : extent.end, touched_.begin};
-  const Range above = {touched_.end, add ? extent.end : extent.begin};
-  for (const Range fresh : {below, above}) {
-    if (fresh.size() <= 0) continue;
-    std::fill(d_k(fresh.begin).data, d_k(fresh.end).data, 0.0F);
-    std::fill(d_v(fresh.begin).data, d_v(fresh.end).data, 0.0F);
-  }
-  touched_ = {std::min(touched_.begin, extent.begin), std::max(touched_.end, extent.end)};
-  if (keys.list == nullptr) return {d_k(keys.first), d_v(keys.first), nullptr, add};
-  for (int i = 0; i < keys.count; ++i) list_[i] = keys.list[i] - keys_.begin;
-  return {d_k_, d_v_, list_.data(), add};
+/// A long head is summed in its gradient if that is a plain matrix, which saves fresh memory.
+template <class Real>
+bool suits_sums(const View& gradient, int width) {
+  constexpr int64_t kStaysInCache = 1 << 15;
+  const Rows rows = rows_of(gradient, 0, 0, 0, gradient.shape[2]);
+  return is_matrix<Real>(rows, width) && rows.stride == rows.channels &&
+         rows.count * rows.stride > kStaysInCache;
 }
 
-void KeySums::write(const Kernels& kernels, int64_t sample, int64_t kv_head,
-                    const Gradients& gradients) const {
-  const Range used = touched_.size() > 0 ? touched_ : Range{keys_.begin, keys_.begin};
-  for (const auto& [sums, to] :
-       {std::pair(d_k(used.begin), &gradients.d_k), std::pair(d_v(used.begin), &gradients.d_v)}) {
-    const auto rows = [&](int32_t begin, int32_t end) {
-      return rows_of(*to, sample, kv_head, begin, end - begin);
-    };
-    kernels.narrow({}, nullptr, rows(keys_.begin, used.begin));
-    kernels.narrow(sums, nullptr, rows(used.begin, used.end));
-    kernels.narrow({}, nullptr, rows(used.end, keys_.end));
+}  // namespace
+
+template <class Real>
+KeySums<Real>::Sums::Sums(const View& gradient, int width)
+    : gradient(gradient),
+      is_in_place(suits_sums<Real>(gradient, width)),
+      scratch(is_in_place ? 0 : gradient.shape[2], gradient.shape[3]) {}
+
+template <class Real>
+KeySums<Real>::KeySums(const Problem& problem, const Kernels<Real>& kernels,
+                       const Gradients& gradients)
+    : kernels_(kernels),
+      sums_{Sums(gradients.d_k, kernels.width), Sums(gradients.d_v, kernels.width)},
+      has_terms_(problem.keys) {}
+
+template <class Real>
+void KeySums<Real>::start(int64_t sample, int64_t kv_head) {
+  std::ranges::fill(has_terms_, 0);
+  for (Sums& sums : sums_) {
+    sums.to = rows_of(sums.gradient, sample, kv_head, 0, std::ssize(has_terms_));
+    sums.rows = sums.is_in_place ? Matrix<Real>{static_cast<Real*>(sums.to.data), sums.to.stride}
+                                 : sums.scratch;
   }
 }
+
+template <class Real>
+KeyTarget<Real> KeySums<Real>::open(const Indices& keys) {
+  uint8_t* const has_terms = has_terms_.data();
+  int old = 0;
+  keys.for_each_run([&](int, Range run) {
+    old += std::accumulate(has_terms + run.begin, has_terms + run.end, 0);
+  });
+  for (int i = 0; i < keys.count && old < keys.count; ++i) {
+    if (std::exchange(has_terms[keys[i]], 1) != 0 || old == 0) continue;
+    for (const Sums& sums : sums_) std::fill_n(sums.rows[keys[i]], sums.rows.stride, Real{0});
+  }
+  return {sums_[0].rows.from(keys.first), sums_[1].rows.from(keys.first), keys.list, old > 0};
+}
+
+template <class Real>
+void KeySums<Real>::write(Range keys) const {
+  const uint8_t* const has_terms = has_terms_.data();
+  for (Range run = {keys.begin, keys.begin}; run.end < keys.end; run.begin = run.end) {
+    const bool is_summed = has_terms[run.begin] != 0;
+    run.end = static_cast<int32_t>(
+        std::find(has_terms + run.begin, has_terms + keys.end, is_summed ? 0 : 1) - has_terms);
+    for (const Sums& sums : sums_)
+      kernels_.narrow(is_summed ? sums.rows.from(run.begin) : Matrix<Real>(), nullptr,
+                      sums.to.slice(run));
+  }
+}
+
+template class KeySums<float>;
+template class KeySums<double>;
 
 }  // namespace maskfuse::cpu

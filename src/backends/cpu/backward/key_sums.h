@@ -1,48 +1,47 @@
 #pragma once
 
+#include <vector>
+
 #include "backends/cpu/kernels.h"
 #include "plan/problem.h"
 
 namespace maskfuse::cpu {
 
-/// Float sums of d_k and d_v for some keys of one K/V head.
+/// Where a product puts the terms of a tile's keys.
+template <class Real>
+struct KeyTarget {
+  Matrix<Real> d_k;
+  Matrix<Real> d_v;
+  const int64_t* list = nullptr;  ///< If set, the row of each key.
+  bool add = false;               ///< If not, the rows are to be overwritten.
+};
+
+/// The sums of d_k and d_v for one K/V head. Threads may work on different keys at once.
+template <class Real>
 class KeySums {
  public:
-  KeySums(const Problem& problem, int capacity)
-      : capacity_(capacity),
-        d_k_(capacity, problem.head_size),
-        d_v_(capacity, problem.value_size) {}
+  KeySums(const Problem& problem, const Kernels<Real>& kernels, const Gradients& gradients);
 
-  int capacity() const { return capacity_; }
-  Range keys() const { return keys_; }
+  void start(int64_t sample, int64_t kv_head);
+  KeyTarget<Real> open(const Indices& keys);
 
-  void start(Range keys) {
-    keys_ = keys;
-    touched_ = {};
-  }
-
-  /// Where a product puts the terms of a tile's keys.
-  struct Target {
-    Matrix d_k;
-    Matrix d_v;
-    const int64_t* list;  ///< As in Product. Valid until the next `open`.
-    bool add;             ///< If not, the sums are to be overwritten.
-  };
-  Target open(const Indices& keys);
-
-  void write(const Kernels& kernels, int64_t sample, int64_t kv_head,
-             const Gradients& gradients) const;
+  /// Rounds them to their gradients.
+  void write(Range keys) const;
 
  private:
-  Matrix d_k(int32_t key) const { return d_k_.from(key - keys_.begin); }
-  Matrix d_v(int32_t key) const { return d_v_.from(key - keys_.begin); }
+  struct Sums {
+    Sums(const View& gradient, int width);
 
-  int capacity_;
-  Range keys_ = {};
-  Range touched_ = {};
-  Scratch d_k_;
-  Scratch d_v_;
-  std::array<int64_t, kTileKeys> list_;
+    const View& gradient;
+    bool is_in_place;
+    Scratch<Real> scratch;
+    Rows to = {};
+    Matrix<Real> rows;
+  };
+
+  const Kernels<Real>& kernels_;
+  std::array<Sums, 2> sums_;
+  std::vector<uint8_t> has_terms_;  // For each key. Other rows hold anything.
 };
 
 }  // namespace maskfuse::cpu

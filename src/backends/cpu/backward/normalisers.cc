@@ -7,14 +7,14 @@
 namespace maskfuse::cpu {
 namespace {
 
-constexpr float kEpsilon = std::numeric_limits<float>::epsilon();
-
-/// Below this, rounding the log-sum-exp moves a weight by less than one part in a million.
-bool is_large(float lse) { return std::abs(lse) >= 32 && lse != kHiddenScore; }
+/// Below this, rounding the log-sum-exp moves a weight by less than 16 units in its last place.
+bool is_large(double lse) { return std::abs(lse) >= 32 && lse != kHiddenScore; }
 
 }  // namespace
 
-Normalisers::Normalisers(const Problem& problem, const Kernels& kernels, const ConstView& lse)
+template <class Real>
+Normalisers<Real>::Normalisers(const Problem& problem, const Kernels<Real>& kernels,
+                               const ConstView& lse)
     : problem_(problem), lse_(lse) {
   const Partition partition(problem);
   std::vector<int64_t> blocks;
@@ -24,35 +24,38 @@ Normalisers::Normalisers(const Problem& problem, const Kernels& kernels, const C
   if (!blocks.empty()) rework(kernels, partition, blocks);
 }
 
-bool Normalisers::has_large_row(const Block& block) const {
+template <class Real>
+bool Normalisers<Real>::has_large_row(const Block& block) const {
   bool found = false;
   block.for_each_lane(
       [&](int, int64_t head, int64_t query) { found |= is_large(lse(block.sample, head, query)); });
   return found;
 }
 
-void Normalisers::rework(const Kernels& kernels, const Partition& partition,
-                         std::span<const int64_t> blocks) {
+template <class Real>
+void Normalisers<Real>::rework(const Kernels<Real>& kernels, const Partition& partition,
+                               std::span<const int64_t> blocks) {
   reworked_.resize(problem_.batch * problem_.heads * problem_.queries);
   Problem scores_only = problem_;
   scores_only.value_size = scores_only.v.shape[3] = 0;
   scores_only.scoring.dropout = {};
-  const auto store = TileStore::of(problem_, {kernels.width});
+  const auto store = TileStore::of(problem_, kernels.engine.tiling);
   const double cost = partition.cost(problem_.plan->widest_row());
   share_tasks({std::ssize(blocks), cost, problem_.threads}, [&](Tasks& tasks) {
-    Attender attender(scores_only, kernels, Layout::kKeyMajor);
+    Attender<Real> attender(scores_only, kernels, Layout::kKeyMajor);
     Tiler tiler(problem_, *store);
-    Partial partial(0);
+    Partial<Real> partial(0);
     while (const auto task = tasks.next()) {
       const Visit visit = tiler.visit(partition[blocks[*task]]);
       attender.start(visit);
       attender.attend(visit.tiles->all(), partial);
       visit.block.for_each_lane([&](int lane, int64_t head, int64_t query) {
-        const float sink = sink_of(problem_.scoring.sinks, head);
+        const Real sink = sink_of<Real>(problem_.scoring.sinks, head);
         const auto [factor, with_sink] = normaliser(partial, lane, sink);
-        const float given = lse(visit.block.sample, head, query);
+        const Real given = lse(visit.block.sample, head, query);
         Reworked& row = reworked_[index(visit.block.sample, head, query)];
-        if (is_mark(factor) || std::abs(with_sink.lse() - given) > kEpsilon * std::abs(given)) {
+        if (is_mark(factor) || std::abs(with_sink.lse() - given) >
+                                   std::numeric_limits<Real>::epsilon() * std::abs(given)) {
           row = {{0, given}, std::exp(sink - given)};
         } else {
           row = {{partial.softmax.peak[lane], -std::log(factor)},
@@ -63,14 +66,19 @@ void Normalisers::rework(const Kernels& kernels, const Partition& partition,
   });
 }
 
-Normalisers::Row Normalisers::row(int64_t sample, int64_t head, int64_t query) const {
-  const float own = lse(sample, head, query);
+template <class Real>
+auto Normalisers<Real>::row(int64_t sample, int64_t head, int64_t query) const -> Row {
+  const Real own = lse(sample, head, query);
   return is_large(own) ? reworked_[index(sample, head, query)].row : Row{0, own};
 }
 
-float Normalisers::sink_share(int64_t sample, int64_t head, int64_t query, float sink) const {
-  const float own = lse(sample, head, query);
+template <class Real>
+Real Normalisers<Real>::sink_share(int64_t sample, int64_t head, int64_t query, Real sink) const {
+  const Real own = lse(sample, head, query);
   return is_large(own) ? reworked_[index(sample, head, query)].sink_share : std::exp(sink - own);
 }
+
+template class Normalisers<float>;
+template class Normalisers<double>;
 
 }  // namespace maskfuse::cpu

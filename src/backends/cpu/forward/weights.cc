@@ -9,11 +9,11 @@ namespace maskfuse::cpu {
 namespace {
 
 /// Only the visible weights of a row that has a NaN are NaN.
-void write_row(const Kernels& simd, const Tile& tile, Matrix weights, float factor,
+template <class Real>
+void write_row(const Kernels<Real>& simd, const Tile& tile, Matrix<Real> weights, Real factor,
                const Rows& row) {
   if (std::isnan(factor)) {
-    for (float& weight : std::span(weights.data, tile.size()))
-      weight = is_mark(weight) ? 0 : factor;
+    for (Real& weight : std::span(weights.data, tile.size())) weight = is_mark(weight) ? 0 : factor;
     factor = 1;
   }
   tile.keys.for_each_run([&](int at, Range keys) {
@@ -21,20 +21,21 @@ void write_row(const Kernels& simd, const Tile& tile, Matrix weights, float fact
   });
 }
 
-void write_block(const Problem& problem, const Kernels& simd, const Visit& visit, Scorer& scorer,
-                 const Partial& partial, Matrix by_lane, const View& weights) {
+template <class Real>
+void write_block(const Problem& problem, const Kernels<Real>& simd, const Visit& visit,
+                 Scorer<Real>& scorer, const Partial<Real>& partial, Matrix<Real> by_lane,
+                 const View& weights) {
   const Block& block = visit.block;
-  PerLane<float> factors;
+  PerLane<Real> factors;
   block.for_each_lane([&](int lane, int64_t head, int64_t) {
-    factors[lane] = normaliser(partial, lane, sink_of(problem.scoring.sinks, head)).factor;
+    factors[lane] = normaliser(partial, lane, sink_of<Real>(problem.scoring.sinks, head)).factor;
   });
   // Its peaks are final, so updating it leaves them as they are.
-  Softmax softmax = partial.softmax;
+  Softmax<Real> softmax = partial.softmax;
   for (int t = 0; t < visit.tiles->size(); ++t) {
     const Tile tile = (*visit.tiles)[t];
     const Patch patch = scorer.score(tile, true);
-    simd.update_softmax(patch, softmax, true, scorer.scores());
-    scorer.drop(patch, scorer.scores());
+    scorer.weigh(patch, softmax, true);
     simd.transpose(scorer.scores().from(0, patch.first_lane), tile.size(),
                    patch.end_lane - patch.first_lane, by_lane.from(patch.first_lane));
     block.for_each_lane([&](int lane, int64_t head, int64_t query) {
@@ -45,17 +46,16 @@ void write_block(const Problem& problem, const Kernels& simd, const Visit& visit
   }
 }
 
-}  // namespace
-
-void weights(const Problem& problem, const View& weights) {
-  const Kernels& simd = kernels();
+template <class Real>
+void write_weights(const Problem& problem, const View& weights) {
+  const Kernels<Real>& simd = kernels<Real>(problem.q.dtype);
   const Partition partition(problem);
-  const auto store = TileStore::of(problem, {simd.width});
+  const auto store = TileStore::of(problem, simd.engine.tiling);
   share_tasks({partition.size(), partition.cost(problem.keys), problem.threads}, [&](Tasks& tasks) {
-    Attender attender(problem, simd, Layout::kKeyMajor);
+    Attender<Real> attender(problem, simd, Layout::kKeyMajor);
     Tiler tiler(problem, *store);
-    Partial partial(0);
-    const Scratch by_lane(kBlockLanes, kTileKeys + kWidestVector);
+    Partial<Real> partial(0);
+    const Scratch<Real> by_lane(kBlockLanes, kTileKeys + kWidestVector);
     while (const auto index = tasks.next()) {
       const Visit visit = tiler.visit(partition[*index]);
       visit.block.for_each_head(
@@ -66,6 +66,12 @@ void weights(const Problem& problem, const View& weights) {
         write_block(problem, simd, visit, attender.scorer(), partial, by_lane, weights);
     }
   });
+}
+
+}  // namespace
+
+void weights(const Problem& problem, const View& weights) {
+  with_real(problem.q.dtype, [&]<class Real>(Real) { write_weights<Real>(problem, weights); });
 }
 
 }  // namespace maskfuse::cpu

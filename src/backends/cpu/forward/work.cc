@@ -8,9 +8,11 @@
 #include "maskfuse/runtime.h"
 
 namespace maskfuse::cpu {
+namespace {
 
-Work work(const Problem& problem) {
-  const Kernels& simd = kernels();
+template <class Real>
+Work count_work(const Problem& problem) {
+  const Kernels<Real>& simd = kernels<Real>(problem.q.dtype);
   const Partition partition(problem);
   const Layout layout = forward_layout(problem, simd);
   const auto store = TileStore::of(problem, simd.tiling(layout));
@@ -30,6 +32,12 @@ Work work(const Problem& problem) {
   return {pairs, concat(simd_target(), layout == Layout::kLaneMajor ? ", streamed" : ", tiled",
                         is_reordered(problem) ? ", queries reordered" : "",
                         gathers ? ", keys gathered" : "")};
+}
+
+}  // namespace
+
+Work work(const Problem& problem) {
+  return with_real(problem.q.dtype, [&]<class Real>(Real) { return count_work<Real>(problem); });
 }
 
 }  // namespace maskfuse::cpu

@@ -9,9 +9,11 @@
 #include <cmath>
 
 #include "backends/cpu/simd/vector-inl.h"
+#include "core/elements.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
+namespace {
 
 /// Vector access to a caller's row of T. Unless kWhole, elements may be strided, and the last
 /// vector is padded with zeros.
@@ -63,21 +65,26 @@ HWY_INLINE void with_typed(const BasicRows<Void>& rows, const Body& body) {
   });
 }
 
-/// Only a bias comes in float64. A finite one must stay finite, or it would hide its pair.
-inline void widen_doubles(const ConstRows& from, Matrix to) {
-  constexpr double kLargest = std::numeric_limits<float>::max();
+/// Only a bias comes in another precision. A finite one must stay finite, or it would hide its
+/// pair.
+inline void convert(const ConstRows& from, Matrix to) {
+  constexpr double kLargest = std::numeric_limits<Real>::max();
+  const auto number = [&](int64_t at) -> double {
+    if (from.dtype == DType::kFloat64) return static_cast<const double*>(from.data)[at];
+    if (from.dtype == DType::kFloat32) return static_cast<const float*>(from.data)[at];
+    return load_element(from.dtype, static_cast<const uint16_t*>(from.data) + at);
+  };
   for (int r = 0; r < from.count; ++r) {
-    const double* row = static_cast<const double*>(from.data) + from.offset(r);
     for (int c = 0; c < round_up(from.channels, kWidth); ++c) {
-      const double value = c < from.channels ? row[c * from.channel_stride] : 0.0;
+      const double value = c < from.channels ? number(from.offset(r) + c * from.channel_stride) : 0;
       to[r][c] =
-          static_cast<float>(std::isinf(value) ? value : std::clamp(value, -kLargest, kLargest));
+          static_cast<Real>(std::isinf(value) ? value : std::clamp(value, -kLargest, kLargest));
     }
   }
 }
 
 HWY_FLATTEN inline void widen(const ConstRows& from, const Matrix to) {
-  if (from.dtype == DType::kFloat64) return widen_doubles(from, to);
+  if ((from.dtype == DType::kFloat64) != kIsDouble) return convert(from, to);
   with_typed(from, [to](const auto rows) HWY_ATTR {
     for (int r = 0; r < rows.count; ++r) {
       const auto row = rows[r];
@@ -86,12 +93,12 @@ HWY_FLATTEN inline void widen(const ConstRows& from, const Matrix to) {
   });
 }
 
-HWY_FLATTEN inline void narrow(const ConstMatrix from, const float* factors, const Rows& to) {
+HWY_FLATTEN inline void narrow(const ConstMatrix from, const Real* factors, const Rows& to) {
   with_typed(to, [from, factors](const auto rows) HWY_ATTR {
-    const Vector zero = hn::Zero(kF32);
+    const Vector zero = hn::Zero(kReals);
     for (int r = 0; r < rows.count; ++r) {
       const auto row = rows[r];
-      const float factor = factors == nullptr ? 1.0F : factors[r];
+      const Real factor = factors == nullptr ? 1 : factors[r];
       if (from.data == nullptr || is_mark(factor)) {
         for (int c = 0; c < rows.channels; c += kWidth) row.write(zero, c);
         continue;
@@ -109,7 +116,7 @@ template <bool kWhole>
 HWY_FLATTEN HWY_NOINLINE void transpose_square(ConstMatrix from, int rows, Matrix to) {
   std::array<Vector, kWidth> square;
   unrolled<kWidth>(
-      [&](int i) HWY_ATTR { square[i] = kWhole || i < rows ? load(from[i]) : hn::Zero(kF32); });
+      [&](int i) HWY_ATTR { square[i] = kWhole || i < rows ? load(from[i]) : hn::Zero(kReals); });
   unrolled<std::countr_zero(unsigned{kWidth})>([&](int) HWY_ATTR {
     const std::array<Vector, kWidth> before = square;
     unrolled<kWidth / 2>([&](int i) HWY_ATTR {
@@ -126,41 +133,37 @@ inline void transpose(const ConstMatrix from, int rows, int columns, const Matri
   }
 }
 
-/// Adding one to an exponent of all ones, which NaN and infinity have, carries into the sign.
-HWY_FLATTEN inline bool all_finite(const ConstRows& words, bool paired) {
-  const uint32_t halves = paired ? 0x10001 : 0x10000;
-  auto carries = hn::Zero(kU32);
-  ConstRows floats = words;
-  floats.dtype = DType::kFloat32;  // A constant, so that only its loops are compiled.
-  with_typed(floats, [&](const auto rows) HWY_ATTR {
+/// x − x has no bit set unless x is NaN or infinite.
+HWY_FLATTEN inline bool all_finite(const ConstRows& given) {
+  Vector bits = hn::Zero(kReals);
+  with_typed(given, [&](const auto rows) HWY_ATTR {
     for (int r = 0; r < rows.count; ++r) {
       const auto row = rows[r];
       for (int c = 0; c < rows.channels; c += kWidth) {
-        const auto exponents =
-            hn::And(hn::BitCast(kU32, row.read(c)), hn::Set(kU32, 0x7F80 * halves));
-        carries = hn::Or(carries, hn::Add(exponents, hn::Set(kU32, 0x80 * halves)));
+        const Vector numbers = row.read(c);
+        bits = hn::Or(bits, hn::Sub(numbers, numbers));
       }
     }
   });
-  return hn::AllTrue(kU32,
-                     hn::Eq(hn::And(carries, hn::Set(kU32, 0x8000 * halves)), hn::Zero(kU32)));
+  return hn::AllTrue(kBits, hn::Eq(hn::BitCast(kBits, bits), hn::Zero(kBits)));
 }
 
-inline void dot_rows(ConstMatrix left, ConstMatrix right, int rows, int columns, float* dots) {
+inline void dot_rows(ConstMatrix left, ConstMatrix right, int rows, int columns, Real* dots) {
   for (int r = 0; r < rows; ++r) {
-    Vector sum = hn::Zero(kF32);
+    Vector sum = hn::Zero(kReals);
     for (int c = 0; c < columns; c += kWidth)
       sum = hn::MulAdd(load(left[r] + c), load(right[r] + c), sum);
     dots[r] = sum_of(sum);
   }
 }
 
-inline void blend(float* sum, float keep, const float* row, float factor, int columns) {
+inline void blend(Real* sum, Real keep, const Real* row, Real factor, int columns) {
   for (int c = 0; c < columns; c += kWidth) {
     store(hn::MulAdd(load(row + c), splat(factor), hn::Mul(load(sum + c), splat(keep))), sum + c);
   }
 }
 
+}  // namespace
 }  // namespace maskfuse::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

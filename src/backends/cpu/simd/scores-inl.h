@@ -12,6 +12,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
+namespace {
 
 /// Calls body(row, column) for the start of each vector of the patch.
 template <class Body>
@@ -33,7 +34,7 @@ HWY_INLINE void change_each(const Patch& given, const Matrix scores, const Chang
   const Patch patch = given;
   const bool key_major = patch.layout == Layout::kKeyMajor;
   for_each_vector(patch, [&](int row, int column) HWY_ATTR {
-    float* vector = scores[row] + column;
+    Real* vector = scores[row] + column;
     if (key_major) {
 #pragma omp simd
       for (int i = 0; i < kWidth; ++i) vector[i] = change(vector[i], column + i, row);
@@ -44,8 +45,9 @@ HWY_INLINE void change_each(const Patch& given, const Matrix scores, const Chang
   });
 }
 
-HWY_FLATTEN inline void adjust(const Patch& patch, const ScoreRule& given, const Matrix scores) {
-  const ScoreRule rule = given;
+HWY_FLATTEN inline void adjust(const Patch& patch, const ScoreRule<Real>& given,
+                               const Matrix scores) {
+  const ScoreRule<Real> rule = given;
   const bool capped = rule.softcap != 0;
   const Vector scale = splat(capped ? rule.scale / rule.softcap : rule.scale);
   for_each_vector(patch, [&](int row, int column) HWY_ATTR {
@@ -64,13 +66,13 @@ HWY_FLATTEN inline void adjust(const Patch& patch, const ScoreRule& given, const
     store(score, scores[row] + column);
   });
   if (rule.alibi_slopes == nullptr) return;
-  change_each(patch, scores, [rule](float score, int lane, int key) HWY_ATTR {
+  change_each(patch, scores, [rule](Real score, int lane, int key) HWY_ATTR {
     return score - rule.alibi_slopes[lane] *
-                       static_cast<float>(std::abs(rule.positions[lane] - rule.key_positions[key]));
+                       static_cast<Real>(std::abs(rule.positions[lane] - rule.key_positions[key]));
   });
 }
 
-HWY_INLINE void keep_if(LaneMask seen, float* scores) {
+HWY_INLINE void keep_if(LaneMask seen, Real* scores) {
   store(hn::IfThenElse(seen, load(scores), splat(kHiddenScore)), scores);
 }
 
@@ -85,12 +87,13 @@ HWY_FLATTEN inline void hide(const Patch& given, const Matrix scores) {
     }
     return;
   }
-  std::array<uint32_t, kStreamedTileKeys> lanes;  // This layout has few lanes.
+  static_assert(kStreamedLanes <= 8 * sizeof(Bits));
+  std::array<Bits, kStreamedTileKeys> lanes;
   for (int key = 0; key < round_up(patch.size(), kWidth); ++key)
-    lanes[key] = key < patch.size() ? static_cast<uint32_t>(patch.column(key)) : 0;
+    lanes[key] = key < patch.size() ? static_cast<Bits>(patch.column(key)) : 0;
   for_each_vector(patch, [&](int lane, int key) HWY_ATTR {
-    const auto seen = hn::TestBit(hn::LoadU(kU32, &lanes[key]), hn::Set(kU32, 1U << lane));
-    keep_if(hn::RebindMask(kF32, seen), scores[lane] + key);
+    const auto seen = hn::TestBit(hn::LoadU(kBits, &lanes[key]), hn::Set(kBits, Bits{1} << lane));
+    keep_if(hn::RebindMask(kReals, seen), scores[lane] + key);
   });
 }
 
@@ -98,12 +101,13 @@ HWY_FLATTEN inline void hide(const Patch& given, const Matrix scores) {
 HWY_FLATTEN inline void drop(const Patch& patch, const Dropout& given, const uint32_t* streams,
                              const int32_t* slots, Matrix weights) {
   const Dropout dropout = given;
-  const auto gain = std::bit_cast<uint32_t>(static_cast<float>(dropout.gain));
-  change_each(patch, weights, [=](float weight, int lane, int key) HWY_ATTR {
-    return weight * std::bit_cast<float>(dropout.keeps(streams[lane], slots[key]) ? gain : 0U);
+  const auto gain = std::bit_cast<Bits>(static_cast<Real>(dropout.gain));
+  change_each(patch, weights, [=](Real weight, int lane, int key) HWY_ATTR {
+    return weight * std::bit_cast<Real>(dropout.keeps(streams[lane], slots[key]) ? gain : Bits{0});
   });
 }
 
+}  // namespace
 }  // namespace maskfuse::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -7,16 +7,19 @@
 #define MASKFUSE_CPU_SIMD_STREAM_INL_H_
 #endif
 
-#include "backends/cpu/simd/product-inl.h"
+#include "backends/cpu/simd/registers-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
+namespace {
 
 /// How far prefetches run ahead. Memory is fastest when asked in address order and without a pause.
+/// Several heads take turns at the same `rows_at_once`, so all of those must have been asked for.
 template <class T>
-HWY_INLINE int lead_rows(const ConstRows& rows) {
+HWY_INLINE int lead_rows(const Stream& stream, int rows_at_once) {
   constexpr int kLeadBytes = 6144;
-  return ceil_div<int>(kLeadBytes, rows.channels * sizeof(T));
+  const int lead = ceil_div<int>(kLeadBytes, stream.rows.channels * sizeof(T));
+  return stream.heads > 1 ? std::max(lead, rows_at_once) : lead;
 }
 
 template <class T>
@@ -69,7 +72,6 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const ConstR
       [&](int l) HWY_ATTR { store(fold<kWidth / kKeys>(partial[l].data()), scores[l] + first); });
 }
 
-/// Gives the bits that `multiply` gives for the band, so that a guarded product can stand in.
 template <class T, int kLanes, int kVectors>
 HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, const ConstRows values,
                                            Range band, int column, const Matrix to, Sweep& ahead) {
@@ -98,38 +100,49 @@ HWY_INLINE void for_each_lane_group(int lanes, const Group& group) {
   if ((lanes & 1) != 0) group(std::integral_constant<int, 1>(), lanes - 1);
 }
 
-inline void stream_keys(ConstMatrix queries, int lanes, const ConstRows& keys, Matrix scores) {
-  with_element_type(keys.dtype, [&]<class T>(T) HWY_ATTR {
-    const int lead = lead_rows<T>(keys);
+inline void stream_keys(ConstMatrix queries, const Stream& keys, Matrix scores) {
+  with_element_type(keys.rows.dtype, [&]<class T>(T) HWY_ATTR {
+    const int lead = lead_rows<T>(keys, kWidth);
     Sweep idle = Sweep::idle(queries.data);
-    for (int first = 0; first < keys.count; first += kWidth) {
-      Sweep sweep(keys, first + lead);
-      for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
-        score_keys<T, size>(queries.from(lane), keys, first, scores.from(lane),
-                            lane == 0 ? sweep : idle);
-      });
-    }
-  });
-}
-
-inline void stream_values(ConstMatrix weights, int lanes, const ConstRows& values, Matrix sums) {
-  with_element_type(values.dtype, [&]<class T>(T) HWY_ATTR {
-    const int lead = lead_rows<T>(values);
-    const int band_keys = band_size(values);
-    Sweep idle = Sweep::idle(weights.data);
-    for (int first = 0; first < values.count; first += band_keys) {
-      const Range band = {first, std::min(first + band_keys, values.count)};
-      Sweep sweep(values, first + lead);
-      for_each_panel(values.channels / kWidth, [&](auto vectors, int column) HWY_ATTR {
-        for_each_lane_group(lanes, [&](auto size, int lane) HWY_ATTR {
-          weigh_values<T, size, decltype(vectors)::value>(
-              weights.from(lane), values, band, column, sums.from(lane), lane == 0 ? sweep : idle);
+    const ConstRows first_head = keys.head(0);
+    for (int first = 0; first < keys.rows.count; first += kWidth) {
+      Sweep sweep(keys.rows, first + lead);
+      ConstRows head = first_head;
+      for (int own = 0; own < keys.heads * keys.lanes; own += keys.lanes) {
+        for_each_lane_group(keys.lanes, [&](auto size, int lane) HWY_ATTR {
+          score_keys<T, size>(queries.from(own + lane), head, first, scores.from(own + lane),
+                              lane == 0 ? sweep : idle);
         });
-      });
+        head = head.columns(head.channels, head.channels);
+      }
     }
   });
 }
 
+inline void stream_values(ConstMatrix weights, const Stream& values, int band_size, Matrix sums) {
+  with_element_type(values.rows.dtype, [&]<class T>(T) HWY_ATTR {
+    const int lead = lead_rows<T>(values, band_size);
+    Sweep idle = Sweep::idle(weights.data);
+    const ConstRows first_head = values.head(0);
+    for (int first = 0; first < values.rows.count; first += band_size) {
+      const Range band = {first, std::min(first + band_size, values.rows.count)};
+      Sweep sweep(values.rows, first + lead);
+      ConstRows head = first_head;
+      for (int own = 0; own < values.heads * values.lanes; own += values.lanes) {
+        for_each_panel(head.channels / kWidth, [&](auto vectors, int column) HWY_ATTR {
+          for_each_lane_group(values.lanes, [&](auto size, int lane) HWY_ATTR {
+            weigh_values<T, size, decltype(vectors)::value>(weights.from(own + lane), head, band,
+                                                            column, sums.from(own + lane),
+                                                            lane == 0 ? sweep : idle);
+          });
+        });
+        head = head.columns(head.channels, head.channels);
+      }
+    }
+  });
+}
+
+}  // namespace
 }  // namespace maskfuse::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

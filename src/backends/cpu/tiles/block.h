@@ -13,7 +13,7 @@ namespace maskfuse::cpu {
 /// A set of lanes fits in a Word.
 inline constexpr int kBlockLanes = kWordBits;
 
-/// The same queries of one or more heads that share a K/V head. Lanes go head by head.
+/// The same queries of one or more heads. Lanes go head by head.
 struct Block {
   int64_t sample;
   int64_t kv_head;
@@ -21,6 +21,8 @@ struct Block {
   int heads;
   int32_t number;  ///< Among the blocks of its heads.
   Indices queries;
+  int kv_heads =
+      1;  ///< If more, each has all its heads here, and they lie side by side in k and v.
 
   int lanes() const { return heads * queries.count; }
 

@@ -2,8 +2,10 @@
 
 namespace maskfuse::cpu {
 
-Partition::Partition(const Problem& problem)
+Partition::Partition(const Problem& problem, int bundle)
     : problem_(problem),
+      bundle_(bundle),
+      bundles_(problem.kv_heads / bundle),
       group_(problem.group()),
       block_heads_(heads_in_block(problem)),
       query_blocks_(ceil_div<int64_t>(problem.queries, kBlockLanes)),
@@ -18,17 +20,17 @@ Partition::Partition(const Problem& problem)
 double Partition::cost(int64_t keys) const {
   constexpr int kLeastLanes = 8;  // Fewer wait for memory.
   constexpr int kSetUpKeys = 24;  // Reading queries and writing results.
-  return static_cast<double>(std::max(most_lanes(problem_), kLeastLanes) * (keys + kSetUpKeys) *
-                             (problem_.head_size + problem_.value_size));
+  return static_cast<double>(std::max(most_lanes(problem_), kLeastLanes) * bundle_ *
+                             (keys + kSetUpKeys) * (problem_.head_size + problem_.value_size));
 }
 
 Block Partition::operator[](int64_t index) const {
   const int64_t unit = index / per_kv_head_;
   const int64_t head_in_group = index % per_kv_head_ / query_blocks_ * block_heads_;
-  Block block =
-      of_one_head(unit / problem_.kv_heads, unit % problem_.kv_heads * group_ + head_in_group,
-                  query_blocks_ - 1 - index % query_blocks_);
-  block.heads = static_cast<int>(std::min(block_heads_, group_ - head_in_group));
+  Block block = of_one_head(unit / bundles_, unit % bundles_ * bundle_ * group_ + head_in_group,
+                            query_blocks_ - 1 - index % query_blocks_);
+  block.heads = static_cast<int>(std::min(block_heads_, group_ - head_in_group)) * bundle_;
+  block.kv_heads = bundle_;
   return block;
 }
 

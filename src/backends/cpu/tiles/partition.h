@@ -28,11 +28,15 @@ inline bool is_reordered(const Problem& problem) {
 /// is why they cannot change a result's bits. Its blocks last as long as it does.
 class Partition {
  public:
-  explicit Partition(const Problem& problem);
+  /// A block takes `bundle` K/V heads, which changes no bit. If several, it has all their queries.
+  explicit Partition(const Problem& problem, int bundle = 1);
+
+  int bundle() const { return bundle_; }
+  int lanes() const { return most_lanes(problem_) * bundle_; }
 
   int64_t per_head() const { return query_blocks_; }
   int64_t per_kv_head() const { return per_kv_head_; }
-  int64_t per_sample() const { return per_kv_head_ * problem_.kv_heads; }
+  int64_t per_sample() const { return per_kv_head_ * bundles_; }
   int64_t size() const { return per_sample() * problem_.batch; }
 
   /// About the multiply-adds of one block's forward pass over `keys` keys.
@@ -49,6 +53,8 @@ class Partition {
   };
 
   const Problem& problem_;
+  int bundle_;
+  int64_t bundles_;  // In a sample.
   int64_t group_;
   int64_t block_heads_;
   int64_t query_blocks_;

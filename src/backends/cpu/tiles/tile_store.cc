@@ -4,9 +4,9 @@
 
 namespace maskfuse::cpu {
 
-std::shared_ptr<const TileStore> TileStore::of(const Problem& problem, Tiling tiling) {
+std::shared_ptr<const TileStore> TileStore::of(const Problem& problem, Tiling tiling, int bundle) {
   return problem.plan->derived().get<TileStore>(
-      {tiling.width, tiling.most_keys, most_lanes(problem)},
+      {tiling.width, tiling.most_keys, most_lanes(problem) * bundle},
       [&] { return TileStore(problem, tiling); });
 }
 

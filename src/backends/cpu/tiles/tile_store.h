@@ -13,7 +13,7 @@ namespace maskfuse::cpu {
 /// long to derive beside their tiles' work, and their memory is linear in the rows. Thread-safe.
 class TileStore {
  public:
-  static std::shared_ptr<const TileStore> of(const Problem& problem, Tiling tiling);
+  static std::shared_ptr<const TileStore> of(const Problem& problem, Tiling tiling, int bundle = 1);
 
   TileStore(const Problem& problem, Tiling tiling);
   TileStore(TileStore&&) = default;
