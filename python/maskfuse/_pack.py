@@ -9,7 +9,7 @@ from maskfuse import _native
 from maskfuse._arguments import host_array, integers, readable
 from maskfuse._arrays import is_tensor
 from maskfuse._tracing import traceable
-from maskfuse.masks.constructors import causal, documents
+from maskfuse.masks.constructors import causal, prefix
 from maskfuse.masks.mask import Mask, as_mask
 
 
@@ -31,7 +31,8 @@ def pack(tokens: Any, keep: Any = None, *, share_prefixes: bool = False) -> "Pac
     if share_prefixes:
         compared = readable("pack", "tokens", tokens)
         compared = compared.reshape(*shape, np.prod(compared.shape[2:], dtype=int))
-    return Packed(tokens, *_native.pack(keep, compared), share_prefixes)
+    places, sources, positions = _native.pack(keep, compared)
+    return Packed(tokens, places, sources, positions, share_prefixes)
 
 
 class Packed:
@@ -44,10 +45,9 @@ class Packed:
     def __init__(
         self, tokens: Any, places: Any, sources: Any, positions: Any, share_prefixes: bool
     ) -> None:
-        is_repeat = places >= 0
-        is_repeat[sources] = False
-        repeats = np.stack([np.flatnonzero(is_repeat), places[is_repeat]])  # Slots, and places.
-        self._repeats = _beside(tokens, repeats) if repeats.size else None
+        self._pads = None  # Needed only if some token has many slots.
+        if np.count_nonzero(places >= 0) > len(sources):
+            self._pads = _beside(tokens, np.flatnonzero(places < 0))
         places = places.reshape(tokens.shape[:2])
         self._is_causal = share_prefixes
         self._mask: Mask | None = None
@@ -64,8 +64,7 @@ class Packed:
     def mask(self) -> Mask:
         """Each token sees its own sample: with `share_prefixes`, only up to itself."""
         if self._mask is None:
-            lengths = (self._host_places >= 0).sum(1)
-            self._mask = self.carry(causal()) if self._is_causal else documents(lengths=lengths)
+            self._mask = self.carry(causal() if self._is_causal else prefix([self.places.shape[1]]))
         return self._mask
 
     def carry(self, mask: Any) -> Mask:
@@ -95,11 +94,12 @@ class Packed:
         if not is_tensor(x):
             return np.concatenate([x[0], np.zeros((1, *rest), x.dtype)])[_beside(x, self.places)]
         row = x.squeeze(0)
-        slots = row.new_zeros((shape[0] * shape[1], *rest))
-        slots.index_copy_(0, _beside(x, self._sources), row)
-        if self._repeats is not None:
-            repeats = _beside(x, self._repeats)
-            slots.index_copy_(0, repeats[0], row.index_select(0, repeats[1]))
+        if self._pads is None:  # Its gradient reads no pad.
+            slots = row.new_zeros((shape[0] * shape[1], *rest))
+            slots.index_copy_(0, _beside(x, self._sources), row)
+        else:
+            slots = row.index_select(0, _beside(x, self.places).flatten().clamp(min=0))
+            slots.index_fill_(0, _beside(x, self._pads), 0)
         return slots.view(*shape, *rest)
 
 

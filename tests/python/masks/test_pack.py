@@ -86,6 +86,13 @@ def test_attention_on_the_row_equals_each_sample_alone():
     )
 
 
+@pytest.mark.parametrize("share", [False, True])
+def test_masks_beside_the_rows_count_from_each_samples_start(share):
+    mask = mf.pack([[1, 2, 3], [4, 5, 6]], share_prefixes=share).mask & mf.chunks(2) & mf.causal()
+    expected = np.kron(np.eye(2), [[1, 0, 0], [1, 1, 0], [0, 0, 1]])
+    np.testing.assert_array_equal(mask.dense(6, 6)[0, 0], expected)
+
+
 def test_a_plan_follows_the_runs_and_not_the_length():
     tokens = np.zeros((8, 50_000), int)
     tokens[:, 40_000:] = np.arange(8)[:, None]
