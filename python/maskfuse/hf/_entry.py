@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,7 @@ def watch_models() -> None:
 
 def _watch(kind: Any) -> None:
     """A hook would miss the libraries that call `forward` itself, such as PEFT."""
+    _lend_eager_classes(kind)
     forward = kind.forward
     if forward is PreTrainedModel.forward or hasattr(forward, "is_watched"):
         return
@@ -49,6 +51,13 @@ def _watch(kind: Any) -> None:
 
     watched.is_watched = True  # type: ignore[attr-defined]
     kind.forward = watched
+
+
+def _lend_eager_classes(kind: type) -> None:
+    """A few models look up attention code of their own by the back end's name."""
+    for name, table in vars(sys.modules.get(kind.__module__, kind)).items():
+        if name.endswith("ATTENTION_CLASSES") and "eager" in table:
+            table.setdefault(NAME, table["eager"])
 
 
 def _run(model: Any, forward: Callable[..., Any], call: Call) -> Any:

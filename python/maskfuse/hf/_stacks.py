@@ -38,8 +38,13 @@ def is_causal(config: Any) -> bool:
         modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
         | modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     )
-    # Encoders such as BERT have a generative head too, and a flag that turns it on.
-    return config.model_type in generative and bool(getattr(config, "is_decoder", True))
+    # Encoders such as BERT have a generative head too, and a flag that turns it on. GPT-NeoX has
+    # the flag, and ignores it.
+    is_masked = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    heeds_flag = is_masked or hasattr(config, "add_cross_attention")
+    return config.model_type in generative and (
+        not heeds_flag or getattr(config, "is_decoder", True)
+    )
 
 
 def ordinary_tokens(config: Any, shape: tuple[int, int]) -> torch.Tensor:

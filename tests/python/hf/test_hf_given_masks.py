@@ -46,8 +46,10 @@ def test_with_a_cache(static):
     assert_close(torch.cat(pieces, 1), eager(TOKENS, attention_mask=additive(mask)).logits)
 
 
-def test_a_decoder_is_not_shown_its_future_by_accident():
-    eager, ours = twins("llama")
+@pytest.mark.parametrize("name", ["llama", "gpt_neox"])  # The second's is_decoder is False.
+def test_a_decoder_is_not_shown_its_future_by_accident(name):
+    eager = tiny(name)
+    ours = switched(eager)
     mask = mf.documents(lengths=[4, 5])
     with pytest.raises(ValueError, match=r"mask & causal\(\)"):
         ours(TOKENS, attention_mask=mask)

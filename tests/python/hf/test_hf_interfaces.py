@@ -5,7 +5,8 @@ import types
 import pytest
 from transformers import masking_utils as utils
 
-from hf_models import assert_close, small, switched, torch, transformers
+from architectures import tiny
+from hf_models import assert_close, switched, torch, transformers
 from maskfuse.hf._attention import attention_forward
 from maskfuse.hf._deferred import create_mask
 
@@ -150,8 +151,9 @@ def test_a_bias_added_to_the_mask_gets_its_gradient():
     assert bias.grad.tolist() == pytest.approx([-1, 1])
 
 
-def test_a_model_with_attention_code_of_its_own():
-    eager = small("mpt", d_model=32, n_heads=4, n_layers=2)
+@pytest.mark.parametrize("name", ["mpt", "gpt_neo"])  # The second picks a class by the back end.
+def test_a_model_with_attention_code_of_its_own(name):
+    eager = tiny(name)
     tokens = torch.arange(3, 12)[None]
     assert_close(switched(eager)(tokens).logits, eager(tokens).logits)
 

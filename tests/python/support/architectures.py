@@ -75,6 +75,8 @@ def _shrunk(config):
             settings[name] = type(value)(**_shrunk(value))
         elif name.endswith(("_token_id", "_token_index")) and value is not None:
             settings[name] = _small_id(value)
+        elif name == "pad_token_id":
+            settings[name] = 0  # A pooled head needs one.
         elif name in ("initializer_range", "init_std"):
             settings[name] = 0.1  # So that scores are far from uniform.
         elif value is None and name.endswith(_NEEDED):

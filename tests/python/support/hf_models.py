@@ -119,6 +119,7 @@ def assert_close(got, expected, tolerance=1e-4):
     for name, gradient in expected.items():
         # Softmax ignores a shift of all keys, so that bias's gradient is only rounding noise, of
         # the sums that also make its layer's weights' gradient.
-        is_noise = re.search(r"\.(key|k_proj|k_lin)\.bias$", name)
-        largest = (expected[name.replace(".bias", ".weight")] if is_noise else gradient).abs().max()
-        assert (got[name] - gradient).abs().max() <= tolerance * largest, name
+        is_noise = re.search(r"\.(key|k_proj|k_lin|Wk)\.bias$", name)
+        scale = expected[name.replace(".bias", ".weight")] if is_noise else gradient
+        largest = scale.abs().max() if scale.numel() else 0
+        assert ((got[name] - gradient).abs() <= tolerance * largest).all(), name
