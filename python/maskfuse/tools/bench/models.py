@@ -1,8 +1,6 @@
-"""Whole pretrained Transformers models on the maskfuse back end, beside `sdpa`."""
+"""Whole pretrained models after `hf.pack`, beside `sdpa` on the same batch and on sorted ones."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,149 +9,124 @@ import numpy as np
 import maskfuse as mf
 from maskfuse._extras import require
 from maskfuse.tools.bench.contest import OURS, Row, contest
-from maskfuse.tools.bench.patterns import Draw
 from maskfuse.tools.bench.suite import Settings, Suite
 
-Step = Callable[[Any], Any]  # Runs a model, and gives a tensor by which to compare back ends.
+Batch = dict[str, Any]
 
-_PEER = "sdpa"
-_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-_GPT2 = "distilbert/distilgpt2"
-_T5 = "google-t5/t5-small"
+_PEER, _SORTED = "sdpa", "sorted"
+_MINILM = "AutoModel", "sentence-transformers/all-MiniLM-L6-v2"
+_GPT2 = "AutoModelForCausalLM", "distilbert/distilgpt2"
+_SMOL = "AutoModelForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct"
 _NEW_TOKENS = 16
-_DOCUMENTS = 12
+_SORTED_BATCHES = 8
+_SHORTEST = 1 / 8  # Of the longest. Lengths are log-uniform, so about 40% of the slots are real.
+_OF_THE_IDEAL, _WITH_NOTHING_TO_REMOVE = 0.9, 0.98  # The targets.
+
+
+def _embed(model: Any, batch: Batch) -> Any:
+    real = batch["attention_mask"][:, :, None]
+    return (model(**batch).last_hidden_state * real).sum(1) / real.sum(1)
+
+
+def _loss(model: Any, batch: Batch) -> Any:
+    labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
+    return model(**batch, labels=labels, num_items_in_batch=1, use_cache=False).loss
+
+
+def _generate(model: Any, batch: Batch) -> Any:
+    search = {"min_new_tokens": _NEW_TOKENS, "max_new_tokens": _NEW_TOKENS, "pad_token_id": 0}
+    return model.generate(**batch, **search, do_sample=False)[:, -_NEW_TOKENS:]
 
 
 class Job(NamedTuple):
-    detail: str
-    auto_class: str
-    model: str
-    step: Callable[[Any, int, int], Step]  # Given torch, B and L.
+    model: tuple[str, str]  # Its automatic class and its name.
+    run: Callable[[Any, Batch], Any]  # Gives a result for each sample, or their sum.
     batch: int
     length: int
-
-
-def _ragged(torch: Any, batch: int, length: int, left: bool) -> dict[str, Any]:
-    rng = np.random.default_rng(0)
-    real = np.arange(length) < Draw(rng, batch, 1, length, length, np.asarray).lengths()[:, None]
-    inputs = {
-        "input_ids": rng.integers(1000, 30000, (batch, length)),
-        "attention_mask": (real[:, ::-1] if left else real).astype(np.int64),
-    }
-    return {name: torch.from_numpy(array) for name, array in inputs.items()}
-
-
-def _embed(torch: Any, batch: int, length: int) -> Step:
-    inputs = _ragged(torch, batch, length, left=False)
-    real = inputs["attention_mask"][:, :, None]
-
-    def step(model: Any) -> Any:
-        with torch.inference_mode():
-            return (model(**inputs).last_hidden_state * real).sum(1) / real.sum(1)
-
-    return step
-
-
-def _generate(torch: Any, batch: int, length: int, left: bool = True) -> Step:
-    inputs = _ragged(torch, batch, length, left)
-    search = {"min_new_tokens": _NEW_TOKENS, "max_new_tokens": _NEW_TOKENS, "pad_token_id": 0}
-    return lambda model: model.generate(**inputs, **search, do_sample=False)
-
-
-def _fine_tune(torch: Any, batch: int, length: int) -> Step:
-    """Forward and backward. Dropout is off, so that the gradients can be compared."""
-    tokens = _ragged(torch, batch, length, left=False)["input_ids"]
-    cuts = np.sort(np.random.default_rng(0).choice(length, _DOCUMENTS - 1, replace=False))
-    positions = torch.cat([torch.arange(n) for n in np.diff([0, *cuts, length])]).expand(batch, -1)
-    labels = tokens.masked_fill(positions == 0, -100)
-
-    def step(model: Any) -> Any:
-        model.zero_grad()
-        model(tokens, position_ids=positions, labels=labels, use_cache=False).loss.backward()
-        return model.transformer.wpe.weight.grad
-
-    return step
+    shortest: float = _SHORTEST
+    prompt: int = 0  # Tokens that begin every sample.
+    trains: bool = False  # Forward and backward. Dropout is off, so that gradients can be compared.
 
 
 _JOBS = {
-    "embed": Job("all-MiniLM-L6-v2, ragged", "AutoModel", _MINILM, _embed, 16, 512),
-    "embed-short": Job("all-MiniLM-L6-v2, ragged", "AutoModel", _MINILM, _embed, 32, 48),
-    "generate": Job("distilgpt2, left-padded", "AutoModelForCausalLM", _GPT2, _generate, 4, 512),
-    "generate-short": Job("distilgpt2", "AutoModelForCausalLM", _GPT2, _generate, 1, 16),
-    "translate": Job(
-        "t5-small, ragged", "AutoModelForSeq2SeqLM", _T5, partial(_generate, left=False), 8, 256
-    ),
-    "fine-tune": Job("distilgpt2, packed", "AutoModelForCausalLM", _GPT2, _fine_tune, 1, 1024),
+    "embed": Job(_MINILM, _embed, 32, 160),
+    "embed-train": Job(_MINILM, _embed, 24, 112, trains=True),
+    "score": Job(_GPT2, _loss, 12, 112),
+    "fine-tune": Job(_GPT2, _loss, 8, 96, trains=True),
+    "group": Job(_SMOL, _loss, 8, 112, prompt=72),
+    "group-train": Job(_SMOL, _loss, 8, 80, prompt=48, trains=True),
+    "generate": Job(_GPT2, _generate, 8, 192),
+    "embed-full": Job(_MINILM, _embed, 8, 96, shortest=1),
+    "fine-tune-full": Job(_GPT2, _loss, 2, 64, shortest=1, trains=True),
+    "generate-one": Job(_GPT2, _generate, 1, 16, shortest=1),
 }
 
 
 def models(settings: Settings) -> Suite:
-    rows = {
-        name: partial(_row, name, job, settings.seconds)
-        for name, job in _JOBS.items()
-        if settings.wants(name)
-    }
-    return Suite("Whole Transformers models", [_PEER], rows, detail="model, B × L", rate=None)
+    rows = {name: partial(_row, name, settings) for name in _JOBS if settings.wants(name)}
+    title = "Whole Transformers models"
+    return Suite(title, [_PEER, _SORTED], rows, detail="model, B × L", rate=None)
 
 
-def _row(name: str, job: Job, seconds: float) -> Row:
-    mf.hf.register()
+def _row(name: str, settings: Settings) -> Row:
     torch, transformers = require("torch", "hf"), require("transformers", "hf")
     transformers.logging.disable_progress_bar()
-    load = partial(getattr(transformers, job.auto_class).from_pretrained, job.model)
-    ours, peer = load(attn_implementation=OURS), load(attn_implementation=_PEER)
-    peer.load_state_dict(ours.state_dict(), assign=True)  # The same memory, so the same caching.
-    step = job.step(torch, job.batch, job.length)
-    calls = {OURS: partial(step, ours), _PEER: partial(step, peer)}
+    transformers.logging.set_verbosity_error()
+    job = _JOBS[name]
+    auto_class, model = job.model
+    load = partial(getattr(transformers, auto_class).from_pretrained, model, dtype=torch.float32)
+    ours, peer = mf.hf.pack(load()), load(attn_implementation=_PEER)
+    for theirs, own in zip(peer.parameters(), ours.parameters(), strict=True):
+        theirs.data = own.data  # The same memory, so the same caching.
+    tokens, real = _draw(job, np.random.default_rng(settings.seed))
+    batch = {"input_ids": torch.from_numpy(tokens), "attention_mask": torch.from_numpy(real).long()}
+    step = partial(_step, torch, job, batch)
+    peers = {_PEER: {_PEER: lambda: partial(step, peer)}}
+    if not real.all():
+        peers[_SORTED] = {
+            _SORTED: lambda: partial(step, peer, max(2, job.batch // _SORTED_BATCHES))
+        }
 
     def agree(got: Any, expected: Any) -> bool:
         slack = 1e-3 * expected.abs().max() if expected.is_floating_point() else 0
         return bool((got - expected).abs().max() <= slack)
 
-    row = Row(name, f"{job.detail}, {job.batch} × {job.length}")
-    contest(row, calls[OURS], {_PEER: {_PEER: lambda: calls[_PEER]}}, agree, seconds)
-    shares = []
-    for backend, call in calls.items():
-        with _attention_clock(transformers, backend) as spent:
-            start = time.perf_counter()
-            call()
-            share = sum(spent) / (time.perf_counter() - start)
-        shares.append(f"{backend} {1e3 * sum(spent):.1f} ms ({share:.1%})")
-    row.notes.append(f"in attention and its masks: {', '.join(shares)}")
+    row = Row(name, f"{model.partition('/')[2]}, {job.batch} × {job.length}")
+    contest(row, partial(step, ours), peers, agree, settings.seconds)
+    if _PEER in row.costs:
+        share = mf.pack(tokens, real, share_prefixes=job.prompt > 0).tokens.size / real.size
+        note = f"{row.costs[_PEER] / row.costs[OURS]:.2f}x {_PEER}, with {share:.0%} of the slots"
+        if share == 1:
+            note += f"; the target is {_WITH_NOTHING_TO_REMOVE}x"
+        elif job.run is not _generate:  # Its steps have no pads to remove.
+            note += f"; the target is {_OF_THE_IDEAL / share:.2f}x"
+        row.notes.append(note)
     return row
 
 
-@contextmanager
-def _attention_clock(transformers: Any, backend: str) -> Iterator[list[float]]:
-    """Gives a list whose sum is the time in the back end's two interfaces, backward included."""
-    attentions = transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS
-    masks = transformers.masking_utils.ALL_MASK_ATTENTION_FUNCTIONS
-    attend, build_mask = attentions[backend], masks[backend]
-    stamps: list[float] = []
+def _draw(job: Job, random: np.random.Generator) -> tuple[Any, Any]:
+    """Ids, and which are real. Generation pads on the left."""
+    shares = job.shortest ** random.random(job.batch)
+    lengths = job.prompt + np.ceil((job.length - job.prompt) * shares / shares.max())
+    real = np.arange(job.length) < lengths[:, None]
+    tokens = random.integers(1000, 30000, real.shape)
+    tokens[:, : job.prompt] = tokens[0, : job.prompt]
+    return tokens, real[:, ::-1].copy() if job.run is _generate else real
 
-    def start(*_: Any) -> None:
-        stamps.append(-time.perf_counter())
 
-    def stop(*_: Any) -> None:
-        stamps.append(time.perf_counter())
-
-    def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        start()
-        result = function(*arguments, **options)
-        stop()
-        return result
-
-    def timed_attention(module: Any, query: Any, *arguments: Any, **options: Any) -> Any:
-        # Autograd runs later nodes first, so this view's turn comes just after attention's.
-        query = query.view_as(query)
-        result = timed(attend, module, query, *arguments, **options)
-        if query.requires_grad:
-            result[0].register_hook(start)
-            query.register_hook(stop)
-        return result
-
-    attentions[backend], masks[backend] = timed_attention, partial(timed, build_mask)
-    try:
-        yield stamps
-    finally:
-        del attentions[backend], masks[backend]
+def _step(torch: Any, job: Job, batch: Batch, model: Any, samples: int | None = None) -> Any:
+    """The results, or a gradient. With `samples`, in batches of so many of like length."""
+    lengths = batch["attention_mask"].sum(1)
+    order = lengths.argsort() if samples else torch.arange(len(lengths))
+    results = []
+    if job.trains:
+        model.zero_grad()
+    for chosen in order.split(samples or len(order)):
+        slots = batch["attention_mask"][chosen].any(0)
+        with torch.inference_mode(not job.trains):
+            results.append(job.run(model, {name: x[chosen][:, slots] for name, x in batch.items()}))
+        if job.trains:
+            results[-1].abs().sum().backward()
+    if job.trains:
+        return model.get_input_embeddings().weight.grad
+    return torch.cat(results)[order.argsort()] if results[0].ndim else sum(results)

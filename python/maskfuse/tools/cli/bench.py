@@ -17,7 +17,7 @@ suites:
   sweep              random problems through every interface, worst ratio first
   peak               the share of the machine's measured FMA peak and memory bandwidth
   scaling            the time of ten times the visible pairs
-  models             whole Transformers models beside sdpa. It downloads three small ones
+  models             whole models after hf.pack, beside sdpa. It downloads three small ones
   distributed        the work and traffic of 8 to 1,024 ranks, counted, beside the ring and Ulysses
   processes          ContextParallel on two one-thread processes, beside one
   gpu                the GPU table in device time, beside fa4, cudnn, flex and varlen
