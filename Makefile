@@ -21,7 +21,7 @@ TIDY_FILES = $(filter-out src/backends/cuda/%,$(filter %.cc,$(CXX_FILES)))
 build = cmake --preset $(1) --log-level=WARNING && MAKEFLAGS= cmake --build build/$(1) $(2) -- --quiet
 
 .PHONY: demo test checks module test-python test-cpp lint types tidy format \
-        test-tsan test-cross test-packages gpu-check fuzz clang clean
+        test-tsan test-cross test-packages test-architectures gpu-check fuzz clang clean
 
 demo: CUDA = OFF
 demo: CUDA_ON_HOST = OFF
@@ -108,6 +108,11 @@ build/libraries-$(CROSS)/usr:
 
 test-packages: .venv/build.done
 	scripts/check-packages
+
+test-architectures: module .venv/test.done .venv/examples.done
+	PYTHONPATH=tests/python/support python tests/architectures/sweep.py
+	python examples/embed_sentences.py --count 64
+	python examples/rank_answers.py --steps 1
 
 gpu-check: CUDA = ON
 gpu-check: CUDA_ARCHITECTURES = $(shell nvidia-smi -i 0 --query-gpu=compute_cap --format=csv,noheader | tr -d .)
