@@ -10,6 +10,7 @@ import torch
 import maskfuse as mf
 from maskfuse.hf._masks import layer_mask
 from maskfuse.hf._names import WANTS_WEIGHTS
+from maskfuse.hf._paged import attention
 from maskfuse.torch.nn.tensor_masks import Scores
 
 # Arguments that are honoured below, beyond those that `attention_forward` names.
@@ -52,9 +53,9 @@ def attention_forward(
             scores["seed"] = int(torch.randint(2**62, (), device="cpu"))
         weights = mf.attention_weights(query, key, mask, **scores)
     if sinks is None:
-        out = mf.attention(query, key, value, mask, **scores)
+        out = attention(query, key, value, mask, **scores)
     else:
-        out, lse = mf.attention(query, key, value, mask, return_lse=True, **scores)
+        out, lse = attention(query, key, value, mask, return_lse=True, **scores)
         share_of_keys = torch.sigmoid(lse.unsqueeze(-1) - sinks).to(out.dtype)
         out = out * share_of_keys
         weights = None if weights is None else weights * share_of_keys
