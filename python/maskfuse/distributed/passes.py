@@ -76,7 +76,7 @@ def _backward(route: Route, rows: tuple[Any, ...], k: Tensor, v: Tensor, options
     d_k, d_v, d_asking = (torch.zeros_like(x, dtype=wide) for x in (k, v, asked[0]))
 
     def terms(rows: Any, keys: Any, mask: Mask, options: Options) -> Any:
-        return gradients((rows[0], *keys), mask, options, rows[1:3], rows[3:], False, False)
+        return gradients(rows[0], keys[0], keys[1], mask, options, rows[1:], False, False)
 
     returning = None
     for call in route.calls((k, v)):
