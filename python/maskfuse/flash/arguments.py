@@ -8,6 +8,7 @@ from torch import Tensor
 
 from maskfuse._arguments import number
 from maskfuse._options import Options, checked_options
+from maskfuse._tracing import tracing
 from maskfuse.torch import calls
 
 Reach = tuple[int, int]
@@ -54,7 +55,8 @@ def options_of(
         is_by_sample = getattr(slopes, "ndim", None) == 2
         axes = [batch, q.shape[-2]] if is_by_sample else [q.shape[-2]]
         check_shape(call, "alibi_slopes", slopes, axes)
-        given["alibi"] = slopes
+        is_shared = is_by_sample and batch > 0 and not tracing() and slopes.stride(0) == 0
+        given["alibi"] = slopes[0] if is_shared else slopes
     return checked_options(call, q, given) if given else given
 
 

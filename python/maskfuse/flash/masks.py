@@ -51,7 +51,7 @@ def _packed(queries: Numbers, keys: Numbers, left: int, right: int) -> Mask:
     return mask if left == right == max_length else mask & _band(left, right)
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=16)
 def _padded(queries: Numbers, firsts: Numbers, ends: Numbers, left: int, right: int) -> Mask:
     mask = padding(list(ends), queries=list(queries)) & _band(left, right)
     if any(firsts):

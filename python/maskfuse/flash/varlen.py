@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from maskfuse._options import Options
+from maskfuse._tracing import tracing
+from maskfuse.flash import groups
 from maskfuse.flash.arguments import (
     Reach,
     check_indices,
@@ -19,8 +21,11 @@ from maskfuse.flash.attend import attend
 from maskfuse.flash.indices import checked_lengths, checked_pages
 from maskfuse.flash.masks import flash_packed, flash_padded
 from maskfuse.masks.mask import Mask
+from maskfuse.torch import calls
+from maskfuse.torch.operators import attention as operators
 
 _CALL = "flash_attn_varlen_func"
+_KEYS_FOR_A_QUERY = 4  # With more, a tile of packed queries spans keys that few of them see.
 
 
 def flash_attn_varlen_func(
@@ -47,48 +52,58 @@ def flash_attn_varlen_func(
     `block_table` [B, N], k and v are pages, as in `flash_attn_with_kvcache`.
     """
     check_shape(_CALL, "q", q, ("total", "H", "D"))
-    keys = ("total", "Hkv", "D") if block_table is None else ("pages", "page size", "Hkv", "D")
-    check_shape(_CALL, "k", k, keys)
-    check_shape(_CALL, "v", v, keys)
+    axes = ("total", "Hkv", "D") if block_table is None else ("pages", "page size", "Hkv", "D")
+    check_shape(_CALL, "k", k, axes)
+    check_shape(_CALL, "v", v, axes)
     check_indices(_CALL, "cu_seqlens_q", cu_seqlens_q, ("B + 1",))
     check_indices(_CALL, "cu_seqlens_k", cu_seqlens_k, cu_seqlens_q.shape)
     if deterministic:
         check_repeatable(_CALL, q, k, v)
     reach, batch = reach_of(_CALL, causal, window_size), cu_seqlens_q.shape[0] - 1
     options = options_of(_CALL, q, batch, dropout_p, softmax_scale, softcap, alibi_slopes)
-    if (
-        block_table is not None
-        or (alibi_slopes is not None and alibi_slopes.ndim == 2)
-        or (return_attn_probs and dropout_p)
-    ):
-        rows = (cu_seqlens_q, max_seqlen_q), (cu_seqlens_k, max_seqlen_k)
-        results = _as_batch(q, k, v, *rows, reach, options, return_attn_probs, block_table)
-        return results if return_attn_probs else results[0]
-    mask = flash_packed(_CALL, cu_seqlens_q, cu_seqlens_k, *reach)
-    out, lse, _ = attend(q[None], k[None], v[None], lambda _: mask, options, return_attn_probs)
-    return (out.squeeze(0), lse[0], q.new_empty(0)) if return_attn_probs else out.squeeze(0)
+    is_learning = calls.is_differentiated(q, k, v)
+    is_padded = return_attn_probs and dropout_p  # Those probabilities have an axis for sequences.
+    is_decoding = not (tracing() or is_learning) and k.shape[0] > _KEYS_FOR_A_QUERY * q.shape[0]
+    has_own_slopes = alibi_slopes is not None and options["alibi"].ndim == 2
+    if not (is_padded or is_decoding or has_own_slopes or block_table is not None):
+        mask = flash_packed(_CALL, cu_seqlens_q, cu_seqlens_k, *reach)
+        out, lse, _ = attend(q[None], k[None], v[None], lambda _: mask, options, return_attn_probs)
+        return (out.squeeze(0), lse[0], q.new_empty(0)) if return_attn_probs else out.squeeze(0)
+
+    queries, keys = (cu_seqlens_q, max_seqlen_q), (cu_seqlens_k, max_seqlen_k)
+    q_lengths = checked_lengths(_CALL, "q", *queries, q.shape[0])
+    k_lengths = checked_lengths(_CALL, "k", *keys, k.shape[0] if block_table is None else None)
+    if block_table is not None:
+        check_indices(_CALL, "block_table", block_table, (batch, "N"))
+        firsts = k_lengths - q_lengths - reach[0] if reach[0] >= 0 else k_lengths * 0
+        block_table = checked_pages(_CALL, block_table, firsts, k_lengths, k.shape[0], k.shape[1])
+    sequences = q_lengths, k_lengths, block_table
+    if is_padded or batch == 0 or (tracing() and is_learning):
+        if block_table is None:
+            k, v = _padded(k, *keys), _padded(v, *keys)
+        results = _as_batch(q, k, v, *sequences, queries, reach, options, return_attn_probs)
+    elif tracing():
+        q, k, v = calls.autocast(q, k, v)
+        settings = operators.packed(None, calls.seeded(q, options))
+        results = *groups.operator(q, k, v, *sequences, *reach, *settings), q.new_empty(0)
+    else:
+        results = *groups.in_groups(q, k, v, *sequences, reach, options), q.new_empty(0)
+    return results if return_attn_probs else results[0]
 
 
 def _as_batch(
     q: Tensor,
     k: Tensor,
     v: Tensor,
+    q_lengths: Tensor,
+    k_lengths: Tensor,
+    pages: Tensor | None,
     queries: tuple[Tensor, int],
-    keys: tuple[Tensor, int],
     reach: Reach,
     options: Options,
     with_probabilities: bool,
-    pages: Tensor | None,
-) -> tuple[Tensor, Tensor, Any]:
-    """A sample for each sequence, for what differs between sequences or has an axis for them."""
-    q_lengths = checked_lengths(_CALL, "q", *queries, q.shape[0])
-    k_lengths = checked_lengths(_CALL, "k", *keys, k.shape[0] if pages is None else None)
-    if pages is None:
-        k, v = _padded(k, *keys), _padded(v, *keys)
-    else:
-        check_indices(_CALL, "block_table", pages, (q_lengths.shape[0], "N"))
-        firsts = k_lengths - q_lengths - reach[0] if reach[0] >= 0 else k_lengths * 0
-        pages = checked_pages(_CALL, pages, firsts, k_lengths, k.shape[0], k.shape[1])
+) -> Any:
+    """Every sequence padded to the longest, so that no shape depends on the lengths' values."""
 
     def mask_of(samples: slice) -> Mask:
         return flash_padded(_CALL, q_lengths[samples], 0, k_lengths[samples], *reach)

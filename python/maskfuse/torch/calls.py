@@ -48,8 +48,7 @@ def attention(
     if not direct:
         _check_tensors("attention", "q, k and v", q, k, v)
     if layout is not None:
-        is_differentiated = needs_gradient(q, k, v, *arrays) or compat.in_forward_mode()
-        if layout[1] is not None and not is_differentiated:
+        if layout[1] is not None and not is_differentiated(q, k, v, *arrays):
             pages = torch.as_tensor(layout[1], device=q.device)
             return operators.paged(q, k, v, layout[0], pages, *operators.packed(mask, options))
         k, v = gathered(k, layout), gathered(v, layout)
@@ -108,6 +107,10 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
             if x is not None and x.requires_grad:
                 return True
     return False
+
+
+def is_differentiated(*tensors: Tensor | None) -> bool:
+    return needs_gradient(*tensors) or compat.in_forward_mode()
 
 
 def seeded(q: Tensor, options: Options) -> Options:

@@ -56,10 +56,22 @@ def is_direct(tensors: tuple[Any, ...], options: Any) -> bool:
     return not tracing() and forward_ad._current_level < 0 and _are_plain(_PLAIN, tensors, options)
 
 
+def constant_to_compiler(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, which would spend a second importing Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@constant_to_compiler
+def _is_exporting() -> bool:
+    """Traced by PyTorch 2.11, this would always be True."""
+    return torch.compiler.is_exporting()
+
+
 def is_saving_graph() -> bool:
     """Whether the graph being recorded takes only the user's own tensors as inputs."""
     if _is_dynamo_compiling():
-        return torch.compiler.is_exporting()
+        return _is_exporting()
     return _is_jit_tracing() or torch._guards.active_fake_mode() is not None
 
 
@@ -135,12 +147,6 @@ def cuda_context(device: int) -> tuple[int, Callable[[int], Any], bool]:
 def _allocator(device: int) -> Callable[[int], Any]:
     # A storage, because under deterministic algorithms `torch.empty` fills what it allocates.
     return functools.partial(torch.UntypedStorage, device=torch.device("cuda", device))
-
-
-def constant_to_compiler(function: Function) -> Function:
-    """`torch.compiler.assume_constant_result`, which would spend a second importing Dynamo."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
 
 
 def break_graph(reason: str) -> None:

@@ -49,15 +49,44 @@ def test_packed_sequences_and_rows_past_the_last(k_lengths, options):
     assert_same(out[:9], torch.cat(outs), qkv)
 
 
-def test_packed_queries_over_pages():
+@each_option
+def test_few_queries_over_many_packed_keys(options):
+    counts, lengths = [1, 5, 0, 1, 2, 7], [30, 9, 4, 0, 40, 3]
+    q, k, v = random(17, 4, 8), random(90, 2, 8), random(90, 2, 8, seed=1)
+    if "alibi_slopes" in options and options["alibi_slopes"].ndim == 2:
+        options = options | {"alibi_slopes": random(6, 4).abs()}
+    bounds = [torch.tensor([0, *x]).cumsum(0) for x in (counts, lengths)]
+    out, lse, _ = flash.flash_attn_varlen_func(
+        q, k, v, *bounds, 7, 40, **options, return_attn_probs=True
+    )
+    parts = q[:16].split(counts), k[:86].split(lengths), v[:86].split(lengths)
+    outs, lses = each_sequence(*parts, **options)
+    assert_close(out, torch.cat([*outs, 0 * q[16:]]))
+    assert_close(lse[:, :16], torch.cat(lses, 1))
+
+
+def test_one_long_sequence_pads_no_others():
+    n = 2**15
+    x, pool, table = random(2 * n - 1, 1, 8), random(1, 16, 1, 8), torch.zeros(n, 1).int()
+    bounds = torch.tensor([0, *range(n, 2 * n)]), torch.arange(n + 1)
+    out = flash.flash_attn_varlen_func(x, pool, pool, *bounds, n, 1, block_table=table)
+    assert_close(out, pool[0, 0].expand_as(out))
+
+
+@pytest.mark.parametrize("way", ["eager", "compiled", "compiled with gradients"])
+def test_packed_queries_over_pages(way):
+    attend = flash.flash_attn_varlen_func
+    if way != "eager":
+        attend = torch.compile(attend, backend="eager", fullgraph=True)
     q, pool = leaves((9, 4, 8), (4, 16, 2, 8))
     table, keys = torch.tensor([[3, 0], [1, -1], [2, 9]]).int(), torch.tensor([0, 20, 24, 40]).int()
-    out = flash.flash_attn_varlen_func(
-        q, pool, pool, BOUNDS, keys, 5, 20, causal=True, block_table=table
-    )
+    with torch.set_grad_enabled(way != "compiled"):
+        out = attend(q, pool, pool, BOUNDS, keys, 5, 20, causal=True, block_table=table)
     rows = [pool[[3, 0]].flatten(0, 1)[:20], pool[1, :4], pool[2]]
     outs, _ = each_sequence(q.split([3, 1, 5]), rows, rows, causal=True)
-    assert_same(out, torch.cat(outs), (q, pool))
+    assert_close(out, torch.cat(outs))
+    if way != "compiled":
+        assert_same(out, torch.cat(outs), (q, pool))
 
 
 def test_the_stacked_forms():

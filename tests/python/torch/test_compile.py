@@ -319,7 +319,8 @@ def reloaded(program):
 
 
 def test_an_exported_program_builds_its_own_masks():
-    model, length = EveryKind("functions", "evaluated"), torch.export.Dim.DYNAMIC
+    unsaved = ["mask_mod"] if torch.__version__ < "2.16" else []  # 2.11 cannot save a vmap.
+    model, length = EveryKind("functions", "evaluated", *unsaved), torch.export.Dim.DYNAMIC
     program = torch.export.export(
         model, inputs_of(6), dynamic_shapes=({2: length}, {1: length}, None)
     )

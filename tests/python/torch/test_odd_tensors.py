@@ -72,7 +72,7 @@ def test_a_tensor_that_escaped_a_transform_holds_its_values(call, x):
 def test_a_wrapper_subclass_gets_the_operator_or_a_refusal(place):
     call, x = PLACES[place]
     wrapped = TwoTensor(x.clone(), x.clone())
-    if place in ("scale", "seed", "mask", "attn_mask", "lengths", "ids", "size", "cached k"):
+    if place not in ("q", "v", "bias", "sinks", "alibi", "d_out", "lses"):
         with pytest.raises(TypeError, match="must be a plain strided tensor"):
             call(wrapped)
     else:

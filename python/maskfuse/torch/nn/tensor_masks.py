@@ -70,8 +70,7 @@ def mask_and_bias(tensor: Tensor, scores: Scores | None = None) -> tuple[Mask, T
     native, adds, gap = _native.from_bias(tensor, scores is not None)
     if scores is not None and gap < _BEYOND_ANY_SCORE and not gap > scores.span():
         native, adds, _ = _native.from_bias(tensor, False)
-    is_learned = calls.needs_gradient(tensor) or compat.in_forward_mode()
-    return Mask(native), tensor if adds or is_learned else None
+    return Mask(native), tensor if adds or calls.is_differentiated(tensor) else None
 
 
 def _shown(bias: Tensor, scores: Scores | None) -> Any:

@@ -12,7 +12,7 @@ from maskfuse.torch.operators.handles import TracedMask, hold_for_backward, mask
 from maskfuse.torch.operators.masks import handle_of
 from maskfuse.torch.operators.registry import define
 
-_SETTINGS = ", ".join(["Tensor? mask", *(f"{kind.schema} {name}" for name, kind in KINDS.items())])
+SETTINGS = ", ".join(["Tensor? mask", *(f"{kind.schema} {name}" for name, kind in KINDS.items())])
 
 
 def packed(mask: Mask | None, options: Options) -> list[Any]:
@@ -60,13 +60,13 @@ def _allocate_backward(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 attention = define(
-    f"attention(Tensor q, Tensor k, Tensor v, {_SETTINGS}) -> (Tensor, Tensor)",
+    f"attention(Tensor q, Tensor k, Tensor v, {SETTINGS}) -> (Tensor, Tensor)",
     lambda q, k, v, *settings: _calls.forward(q, k, v, *_resolved(*settings), True),
     _allocate_attention,
 )
 paged = define(
     "paged_attention(Tensor q, Tensor k, Tensor v, SymInt? length, Tensor pages, "
-    f"{_SETTINGS}) -> (Tensor, Tensor)",
+    f"{SETTINGS}) -> (Tensor, Tensor)",
     lambda q, k, v, length, pages, *settings: _calls.forward(
         q, k, v, *_resolved(*settings), True, (length, pages, None)
     ),
@@ -74,13 +74,13 @@ paged = define(
 )
 backward = define(
     "attention_backward(Tensor out, Tensor lse, Tensor d_out, Tensor? d_lse, bool for_bias, "
-    f"bool for_sinks, Tensor q, Tensor k, Tensor v, {_SETTINGS}) "
+    f"bool for_sinks, Tensor q, Tensor k, Tensor v, {SETTINGS}) "
     "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _run_backward,
     _allocate_backward,
 )
 weights = define(
-    f"weights(Tensor q, Tensor k, {_SETTINGS}) -> Tensor",
+    f"weights(Tensor q, Tensor k, {SETTINGS}) -> Tensor",
     lambda q, k, *settings: _calls.weights(q, k, *_resolved(*settings)),
     lambda q, k, *_: _calls.empty_weights(q, k),
 )

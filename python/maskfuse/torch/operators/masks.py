@@ -56,14 +56,16 @@ def record(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> M
 def handle_of(mask: Mask) -> Tensor:
     """A graph that may be saved gets its own copy of a mask that was built outside it."""
     if not isinstance(mask, TracedMask) and compat.is_saving_graph():
-        text = _stored_text(mask)
+        text = _stored_text(mask._handle if torch.compiler.is_dynamo_compiling() else mask)
         mask = mask if text is None else stored(text)
     handle: Tensor = mask._handle
     return handle
 
 
 @compat.constant_to_compiler
-def _stored_text(mask: Mask) -> str | None:
+def _stored_text(given: Mask | Tensor) -> str | None:
+    """PyTorch 2.11 can hand a constant function only a mask's handle."""
+    mask = given if isinstance(given, Mask) else mask_of(given)
     return None if may_be_live(mask) else text_of(mask)
 
 
