@@ -14,6 +14,7 @@ namespace {
 
 // −1e4 is the mildest fill in use, and bfloat16 rounds it to this.
 constexpr double kMildestFill = -9984.0;
+constexpr int64_t kStretch = 4 * kWordBits;
 
 bool decode(std::string_view call, double value, Encoding encoding) {
   if (encoding == Encoding::kZeroOrOne) {
@@ -128,7 +129,21 @@ bool RowPacker::pack_bias(const char* row, Bits limit, std::span<Word> bits) {
   auto mildest = last;
   Bits added = 0;
   std::optional<Bits> shown;
+  // Less its sign, since (1 − keep) · fill holds −0.
+  const auto adds = [&] { return static_cast<Bits>(added << 1) != 0; };
+  const auto shows = [&](int64_t key) {
+    Bits element;
+    std::memcpy(&element, row + key * stride * int64_t{sizeof(Bits)}, sizeof element);
+    return static_cast<Bits>(element - limit) > last;
+  };
   for (int64_t first = 0; first < array_.shape[3]; first += kWordBits) {
+    // A bias that is added hides its own pairs, so a stretch whose ends show need not be read.
+    const int64_t end = std::min(first + kStretch, array_.shape[3]) & -kWordBits;
+    if (adds() && first < end && shows(first) && shows(end - 1)) {
+      std::fill(&bits[first / kWordBits], bits.data() + end / kWordBits, ~Word{0});
+      first = end - kWordBits;
+      continue;
+    }
     const auto count = static_cast<int>(std::min<int64_t>(kWordBits, array_.shape[3] - first));
     const auto elements = gather<Bits>(row + first * stride * int64_t{sizeof(Bits)}, stride, count);
     Bits differences = 0;
@@ -153,7 +168,7 @@ bool RowPacker::pack_bias(const char* row, Bits limit, std::span<Word> bits) {
     const double kept = load_element(array_.dtype, &*shown);
     gap_ = std::min(gap_, kept - load_element(array_.dtype, &mildest));
   }
-  return static_cast<Bits>(added << 1) != 0;  // Less its sign, since (1 − keep) · fill holds −0.
+  return adds();
 }
 
 void pack_bytes(const uint8_t* bytes, int64_t count, std::span<Word> bits) {
