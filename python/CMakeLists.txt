@@ -10,6 +10,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${bindings})
+# Every attention call runs these, and nanobind would optimise them for size.
+set_source_files_properties(bindings/arrays.cc bindings/attention.cc bindings/tensors.cc
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 target_link_libraries(_native PRIVATE maskfuse $<$<BOOL:${MASKFUSE_ENGINE_MODELS}>:engine_models>)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)  # For the benchmark's probes.
 target_include_directories(_native SYSTEM PRIVATE ${tvm_ffi}/include)

@@ -35,24 +35,11 @@ def attention(
         mask = as_mask("attention", mask)
     if options:
         options = checked_options("attention", q, options)
-    return attend(q, k, v, mask, options, return_lse)
-
-
-def attend(
-    q: Any,
-    k: Any,
-    v: Any,
-    mask: Mask | None,
-    options: Options,
-    return_lse: bool,
-    layout: _calls.Layout | None = None,
-) -> Any:
-    """`attention`, once its mask and options are checked."""
     if is_tensor(q):
-        out, lse = _bridge.attention(q, k, v, mask, options, return_lse, layout)
+        out, lse = _bridge.attention(q, k, v, mask, options, return_lse)
     else:
         _check_arrays("attention", "q, k and v", q, k, v)
-        out, lse = _calls.forward(q, k, v, mask, options, return_lse, layout)
+        out, lse = _calls.forward(q, k, v, mask, options, return_lse)
     return (out, lse) if return_lse else out
 
 

@@ -18,7 +18,7 @@ _EVERYTHING = _native.Mask()
 
 
 def settings(q: Any, mask: Mask | None, options: Options) -> tuple[Any, Options, int, Any]:
-    seed = options.get("seed") if options else None
+    seed = options.get("seed")
     context = _cuda.context(q, seed) if getattr(q, "is_cuda", False) else None
     if seed is not None:
         seed = 0 if context and _cuda.holds(seed) else integer("attention", "seed", seed) % 2**64

@@ -18,18 +18,18 @@ Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 def _number(call: str, name: str, value: Any, q: Any) -> float:
-    return number(call, name, value)
+    return value if type(value) is float else number(call, name, value)
 
 
 def _array(call: str, name: str, value: Any, q: Any) -> Any:
     """Of the same kind as q."""
-    if isinstance(value, Mask):
-        raise TypeError(f"{call}: {name} is a mask; it must be an array. Pass a mask as mask=")
     if is_tensor(value):
-        if is_tensor(q):
+        if type(value) is type(q) or is_tensor(q):
             return value
         if value.requires_grad:
             raise TypeError(f"{call}: {name} needs a gradient, so q, k and v must be tensors too")
+    if isinstance(value, Mask):
+        raise TypeError(f"{call}: {name} is a mask; it must be an array. Pass a mask as mask=")
     torch = sys.modules.get("torch") if is_tensor(q) else None
     if torch is not None and tracing():
         dtype = None if isinstance(value, np.ndarray) else torch.float64
@@ -110,6 +110,6 @@ def checked_options(call: str, q: Any, given: Options) -> Options:
             raise TypeError(f"{call}() got an unexpected keyword argument {name!r}")
         if value is not None or KINDS[name].default is not None:
             options[name] = KINDS[name].check(call, name, value, q)
-    if options and options.get("dropout") and "seed" not in options and not is_tensor(q):
+    if options.get("dropout") and "seed" not in options and not is_tensor(q):
         options["seed"] = secrets.randbits(62)
     return options  # type: ignore[no-any-return]

@@ -22,4 +22,4 @@ def get_num_threads() -> int:
     if _chosen is not None:
         return _chosen
     count: int = (sys.modules.get("torch") or _native).get_num_threads()
-    return min(count, _MOST_BY_DEFAULT)
+    return count if count < _MOST_BY_DEFAULT else _MOST_BY_DEFAULT  # Every call comes here.

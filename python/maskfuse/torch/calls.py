@@ -39,11 +39,12 @@ def attention(
         q, k, v = autocast(q, k, v)
     arrays: tuple[Any, ...] = ()
     if options:
-        options = seeded(q, options)
+        options = seeded(q, options) if "dropout" in options else options
         if "bias" in options or "sinks" in options or "alibi" in options:
             arrays = options.get("bias"), options.get("sinks"), options.get("alibi")
     direct = compat.is_direct((q, k, v), options)
-    if direct and not needs_gradient(q, k, v, *arrays):
+    may_learn = direct and (q.requires_grad or k.requires_grad or v.requires_grad or arrays)
+    if direct and not (may_learn and needs_gradient(q, k, v, *arrays)):
         return _calls.forward(q, k, v, mask, options, with_lse, layout)
     if not direct:
         _check_tensors("attention", "q, k and v", q, k, v)

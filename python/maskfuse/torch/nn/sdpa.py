@@ -68,9 +68,10 @@ def _scores_if_fitting(
     query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool
 ) -> Sequence[int] | None:
     """[B, H, Lq, Lk], if maskfuse takes the tensors as they are."""
-    for name, x in (("query", query), ("key", key), ("value", value)):
-        if not isinstance(x, Tensor):
-            raise TypeError(f"{_CALL}: {name} must be an ordinary tensor, but is {type(x)}")
+    if not (isinstance(query, Tensor) and isinstance(key, Tensor) and isinstance(value, Tensor)):
+        given = {"query": query, "key": key, "value": value}
+        name = next(name for name, x in given.items() if not isinstance(x, Tensor))
+        raise TypeError(f"{_CALL}: {name} must be an ordinary tensor, but is {type(given[name])}")
     if query.is_nested or key.is_nested or value.is_nested:
         return None
     q, k, v = query.shape, key.shape, value.shape
