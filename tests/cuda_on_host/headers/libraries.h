@@ -109,6 +109,14 @@ struct SM90_U32x4_STSM_N {
   }
 };
 
+union GmmaDescriptor {
+  uint64_t desc_ = 0;
+  uint32_t reg32_[2];
+  struct {
+    uint64_t : 16, leading_byte_offset_ : 14, : 2, stride_byte_offset_ : 14, : 16, layout_type_ : 2;
+  } bitfield;
+};
+
 namespace SM90::GMMA {
 
 enum class Major { K, MN };

@@ -6,24 +6,31 @@
 
 namespace maskfuse::cuda::sm90 {
 
+/// The slab and row of a key in a packed or paged store, in the 32 bits for which a producer has
+/// the registers. What the table gets wrong ends up outside the arrays.
+__device__ inline RowIndex stored_at(const Call& call, const RowIndex& key) {
+  const KeyStore& store = call.store;
+  if (key.row >= call.keys) return {-1, key.head, 0};
+  const bool paged = store.kind == KeyStore::Kind::kPaged;
+  const uint32_t page = paged ? key.row / static_cast<uint32_t>(store.slab_rows) : 0;
+  const int64_t entry = store.entry(key.sample, page);
+  if (entry != static_cast<int32_t>(entry)) return {-1, key.head, 0};
+  const auto number = static_cast<uint32_t>(entry);
+  const uint32_t row = key.row + (paged ? -page * static_cast<uint32_t>(store.slab_rows) : number);
+  return {paged ? static_cast<int32_t>(number) : 0, key.head, static_cast<int32_t>(row)};
+}
+
 /// `Tile::load` for the keys from `first` on. A page that does not exist reads as zero.
 template <class T, int kChannels>
 __device__ __forceinline__ void load_keys(Tile<T, kTileKeys, kChannels>& tile,
                                           const CUtensorMap& map, const Call& call,
                                           const RowIndex& first, Barrier& arrived,
                                           CacheHint hint = CacheHint::EVICT_NORMAL) {
-  const KeyStore& store = call.store;
-  if (store.kind == KeyStore::Kind::kStrided) return tile.load(map, first, arrived, hint);
-  const auto within = [](int64_t index, int64_t end) {
-    return static_cast<int32_t>(max(min(index, end), int64_t{-kTileKeys}));
-  };
+  if (call.store.kind == KeyStore::Kind::kStrided) return tile.load(map, first, arrived, hint);
 #pragma unroll 1
-  for (int row = 0; row < kTileKeys; row += keys_per_copy(store)) {
-    const int32_t key = first.row + row;
-    const KeyPlace place = key < call.keys ? store.place(first.sample, key) : KeyPlace{-1, 0};
-    tile.load(map,
-              {within(place.slab, store.slabs), first.head, within(place.row, store.slab_rows)},
-              arrived, hint, row);
+  for (int row = 0; row < kTileKeys; row += keys_per_copy(call.store)) {
+    tile.load(map, stored_at(call, {first.sample, first.head, first.row + row}), arrived, hint,
+              row);
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cute/arch/mma_sm90.hpp>
+#include <cute/arch/mma_sm90_desc.hpp>
 #include <utility>
 
 #include "backends/cuda/sm90/tile.cuh"
@@ -28,11 +29,12 @@ class Factor {
     const uint32_t offset = kMajor == Major::K
                                 ? step / kStepsPerPanel * kPanel + step % kStepsPerPanel * 2
                                 : step * kStepDepth * kRow;
-    constexpr uint32_t kLeadingOffset = kMajor == Major::K ? 1 : kPanel;
-    constexpr uint32_t kEightRows = 8 * kRow;
-    constexpr auto kSwizzle = static_cast<uint32_t>(gmma::LayoutType::B128);
-    return uint64_t{kSwizzle << 30 | kEightRows} << 32 |
-           (address_ + offset + (kLeadingOffset << 16));
+    cute::GmmaDescriptor descriptor;
+    descriptor.bitfield.layout_type_ = static_cast<uint8_t>(gmma::LayoutType::B128);
+    descriptor.bitfield.leading_byte_offset_ = kMajor == Major::K ? 1 : kPanel;
+    descriptor.bitfield.stride_byte_offset_ = 8 * kRow;
+    // The address cannot overflow its field, so one 32-bit addition sets it.
+    return uint64_t{descriptor.reg32_[1]} << 32 | (address_ + offset + descriptor.reg32_[0]);
   }
 
  private:
