@@ -11,7 +11,8 @@ set(MASKFUSE_CUDA_ARCHITECTURES "" CACHE STRING
 
 # Its schedules are plain C++, so every build has them and can test them.
 set(back_end ${PROJECT_SOURCE_DIR}/src/backends/cuda)
-set(schedules ${back_end}/planning/strip_list.cc ${back_end}/planning/tasks.cc)
+set(schedules ${back_end}/planning/band_strips.cc ${back_end}/planning/strip_list.cc
+  ${back_end}/planning/tasks.cc)
 target_sources(maskfuse PRIVATE ${schedules})
 if(NOT MASKFUSE_CUDA)
   target_sources(maskfuse PRIVATE ${back_end}/absent.cc)

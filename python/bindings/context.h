@@ -24,13 +24,17 @@ inline cuda::Context context_of(const std::optional<ContextValues>& values) {
     nb::object owner = allocator(bytes);
     auto* const address = reinterpret_cast<void*>(nb::cast<uintptr_t>(owner.attr("data_ptr")()));
     return std::shared_ptr<void>(address, [handle = owner.release()](void*) {
+      if (!nb::is_alive()) return;  // The plans of `causal()` outlive Python.
       const WithGil gil;
       handle.dec_ref();
     });
   };
   const auto& [stream, allocator, deterministic, seed_offset] = *values;
+  // On another stream `torch.compile` may be warming a graph up, and then refuses to go on if any
+  // memory outlives the call.
+  const bool allocates_plans = stream == 0;
   return {reinterpret_cast<void*>(stream), allocate, deterministic,
-          reinterpret_cast<const uint64_t*>(seed_offset)};
+          reinterpret_cast<const uint64_t*>(seed_offset), allocates_plans};
   // NOLINTEND(performance-no-int-to-ptr)
 }
 

@@ -204,6 +204,14 @@ void bind_masks(nb::module_& module) {
       },
       ReleaseGil());
   module.def(
+      "scan_bias_on_device",
+      [](const Input& array, const std::optional<Input>& gap, const ContextValues& context) {
+        std::optional<ConstView> gap_view;
+        if (gap) gap_view = view_of("from_bias", "gap", *gap);
+        return cuda::scan_bias(view_of("from_bias", "array", array), gap_view, context_of(context));
+      },
+      nb::arg(), nb::arg().none(), nb::arg(), ReleaseGil());
+  module.def(
       "from_bias",
       [](const Input& array, bool hide_fills) {
         BiasMask scanned = from_bias(view_of("from_bias", "array", array), hide_fills);

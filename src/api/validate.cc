@@ -9,6 +9,7 @@
 #include "core/elements.h"
 #include "core/text.h"
 #include "maskfuse/runtime.h"
+#include "plan/outline.h"
 
 namespace maskfuse {
 namespace {
@@ -137,8 +138,9 @@ Problem make_problem(std::string_view call, const ConstView& q, const ConstView&
   if (!q.device.is_host()) {
     check_fits(call, mask, shape);
     problem.scan = cuda::scan_for(mask, problem);
+    if (!problem.scan) problem.outline = Outline::of(mask, shape);
   }
-  if (problem.scan == nullptr) problem.plan = Plan::of(call, mask, shape);
+  if (!problem.scan && !problem.outline) problem.plan = Plan::of(call, mask, shape);
   if (q.device.is_host()) check_visible_keys_are_held(call, problem);
   const Places::Wanted wanted = {options.alibi.has_value(), problem.scoring.dropout.active()};
   if (wanted.positions || wanted.wholes) problem.places = Places::of(call, mask, shape, wanted);

@@ -45,6 +45,17 @@ class Junction final : public Rule {
       : Rule(joined_traits(op, parts), flattened(op, parts)), op_(op) {}
 
   void emit(const Slab& slab, RowList& out) const override { emit_range(operands(), slab, out); }
+
+  bool outline(const Slab& slab, Bands& out) const override {
+    const size_t first = out.all.size();
+    return std::ranges::all_of(operands(), [&](const Mask& operand) {
+      const size_t second = out.all.size();
+      return operand.rule().outline(slab, out) &&
+             (op_ == BitOp::kOr || &operand == operands().data() ||
+              out.intersect(slab, first, second));
+    });
+  }
+
   void write(Writer& out) const override { out("junction", op_ == BitOp::kAnd, operands()); }
 
   Span left_behind(int64_t position) const override {

@@ -12,9 +12,11 @@ class At final : public Rule {
       : Rule(placed_traits(operand, offsets), {operand}), offsets_(std::move(offsets)) {}
 
   void emit(const Slab& slab, RowList& out) const override {
-    Slab placed = slab;
-    placed.offset = slab.own(offsets_);
-    operand().rule().emit(placed, out);
+    operand().rule().emit(placed(slab), out);
+  }
+
+  bool outline(const Slab& slab, Bands& out) const override {
+    return operand().rule().outline(placed(slab), out);
   }
 
   void write(Writer& out) const override { out("at", operand(), offsets_); }
@@ -25,6 +27,11 @@ class At final : public Rule {
   }
 
  private:
+  Slab placed(Slab slab) const {
+    slab.offset = slab.own(offsets_);
+    return slab;
+  }
+
   static Traits placed_traits(const Mask& operand, const PerSample& offsets) {
     const Traits& inner = operand.rule().traits();
     Traits traits;

@@ -35,6 +35,21 @@ class Filled final : public Rule {
     }
   }
 
+  bool outline(const Slab& slab, Bands& out) const override {
+    const Slab own = filled_in(slab);
+    const Span freed = slab.own(samples_).freed;
+    const size_t first = out.all.size();
+    if (!operand().rule().outline(own, out)) return false;
+    const size_t second = out.all.size();
+    out.add(slab, slab.clip(0, own.filling.length));
+    return out.intersect(slab, first, second) &&
+           std::ranges::none_of(std::span(out.all).subspan(first), [&](const Band& band) {
+             const Span lost =
+                 band.seen_by_any(band.first, band.end).within(freed.begin, freed.end);
+             return lost.begin < lost.end;
+           });
+  }
+
   void write(Writer&) const override {
     fail("mask.serialise: a cache's mask is for one step; store the mask that it was given");
   }

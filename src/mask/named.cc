@@ -16,6 +16,10 @@ class Named final : public Rule {
     return operand().rule().left_behind(position);
   }
 
+  bool outline(const Slab& slab, Bands& out) const override {
+    return operand().rule().outline(slab, out);
+  }
+
   void write(Writer& out) const override { out("named", operand(), text_); }
   std::string repr() const override { return text_; }
 

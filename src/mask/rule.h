@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/memo.h"
+#include "mask/bands.h"
 #include "mask/row_list.h"
 #include "mask/serial.h"
 #include "mask/slab.h"
@@ -22,6 +23,9 @@ class Rule {
 
   /// Adds one row to `out` for each of the slab's.
   virtual void emit(const Slab& slab, RowList& out) const = 0;
+
+  /// Adds the same rows in closed form, or gives false. Keys' positions are their slots.
+  virtual bool outline(const Slab& /*slab*/, Bands& /*out*/) const { return false; }
 
   /// Says where a sample's tokens stand, for the whole expression. By default the operands do.
   virtual void place(const Frame& frame, Standing& standing) const;

@@ -27,14 +27,24 @@ Standing::Standing(const Rule& rule, const Frame& frame)
   if (traits.reads_positions && key_positions.is_given()) key_map_.emplace(key_positions.map());
 }
 
-void Standing::emit(const Slab& slab, RowList& out) const {
+template <class Body>
+void Standing::for_each_part(const Slab& slab, const Body& body) const {
   const Slab whole = {frame_,    slab.head, slab.first, slab.rows, frame_.keys - frame_.queries,
                       slab.pool, this};
-  if (!query_places.is_given()) return rule_.emit(whole, out);
-  query_places.map().for_each_run(slab.first, slab.rows,
-                                  [&](int64_t first, int64_t count, int64_t place) {
-                                    rule_.emit(whole.part(first, count, place), out);
-                                  });
+  if (!query_places.is_given()) return body(whole);
+  query_places.map().for_each_run(
+      slab.first, slab.rows,
+      [&](int64_t first, int64_t count, int64_t place) { body(whole.part(first, count, place)); });
+}
+
+void Standing::emit(const Slab& slab, RowList& out) const {
+  for_each_part(slab, [&](const Slab& part) { rule_.emit(part, out); });
+}
+
+bool Standing::outline(const Slab& slab, Bands& out) const {
+  bool has_form = !key_map_;
+  for_each_part(slab, [&](const Slab& part) { has_form = has_form && rule_.outline(part, out); });
+  return has_form;
 }
 
 const IndexMap& Standing::positions_of_places() const {

@@ -36,6 +36,9 @@ class Standing {
   /// Adds the rule's rows for a slab, whatever its offset and standing were.
   void emit(const Slab& slab, RowList& out) const;
 
+  /// The same for `Rule::outline`.
+  bool outline(const Slab& slab, Bands& out) const;
+
   /// Each query's position, unless the parts disagree.
   std::optional<IndexMap> query_positions() const;
 
@@ -54,6 +57,9 @@ class Standing {
   std::map<const Rule*, std::unique_ptr<Standing>> wholes;  ///< For each selection.
 
  private:
+  template <class Body>
+  void for_each_part(const Slab& slab, const Body& body) const;
+
   const Rule& rule_;
   Frame frame_;
   std::optional<KeyMap> key_map_;

@@ -32,12 +32,8 @@ Plan::Plan(const Rule& rule, const MaskShape& shape)
 }
 
 PlanView Plan::view() const {
-  return {.rows = rows().data(),
-          .spans = spans().data(),
-          .pool = pool_.data(),
-          .sample_stride = shape_.batch > 1 ? shape_.heads * rows_per_head_ : 0,
-          .head_stride = shape_.heads > 1 ? rows_per_head_ : 0,
-          .query_stride = rows_per_head_ > 1 ? 1 : 0};
+  return PlanView::of(rows().data(), spans().data(), pool_.data(), shape_.batch, shape_.heads,
+                      rows_per_head_);
 }
 
 int64_t Plan::bytes() const {

@@ -18,6 +18,17 @@ struct PlanView {
   int64_t head_stride = 0;
   int64_t query_stride = 0;
 
+  /// For rows that lie in the order [batch, heads, queries].
+  static PlanView of(const Row* rows, const Span* spans, const Word* pool, int64_t batch,
+                     int64_t heads, int64_t queries) {
+    return {rows,
+            spans,
+            pool,
+            batch > 1 ? heads * queries : 0,
+            heads > 1 ? queries : 0,
+            queries > 1 ? 1 : 0};
+  }
+
   MASKFUSE_PORTABLE int64_t index(int64_t sample, int64_t head, int64_t query) const {
     return sample * sample_stride + head * head_stride + query * query_stride;
   }

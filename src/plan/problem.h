@@ -11,6 +11,8 @@
 
 namespace maskfuse {
 
+class Outline;
+
 namespace cuda {
 struct Scan;
 }
@@ -33,9 +35,10 @@ struct Problem {
   Scoring scoring;
   std::shared_ptr<const Places> places;  ///< Set only with alibi or dropout.
 
-  /// The mask: its plan, or else the one that was scanned on the arrays' device.
+  /// The mask, in one of three forms. On the host it is always the first.
   std::shared_ptr<const Plan> plan;
-  const cuda::Scan* scan = nullptr;
+  std::shared_ptr<const Outline> outline;
+  std::shared_ptr<const cuda::Scan> scan;
 
   int threads = 1;
   const cuda::Context* cuda = nullptr;

@@ -8,7 +8,7 @@ foreach(original IN LISTS originals)
   add_custom_command(OUTPUT ${copy} COMMAND Python::Interpreter ${command} ${copy} DEPENDS ${command})
   list(APPEND copies ${copy})
 endforeach()
-list(FILTER copies EXCLUDE REGEX "/(absent|strip_list|tasks)[.]cc$")
+list(FILTER copies EXCLUDE REGEX "/(absent|band_strips|strip_list|tasks)[.]cc$")
 
 file(GLOB machine CONFIGURE_DEPENDS machine/*.cc)
 nanobind_add_module(cuda_on_host NB_SUPPRESS_WARNINGS NOMINSIZE module.cc cache.cc ${machine} ${copies})

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "machine/graph.h"
 #include "machine/settings.h"
 #include "maskfuse/maskfuse.h"
 #include "module.h"
@@ -27,6 +28,18 @@ DType dtype_of(nb::dlpack::dtype dtype) {
   return dtype.code == nb::dtype<float>().code ? DType::kFloat16 : DType::kBFloat16;
 }
 
+int64_t lent_blocks = 0;
+
+/// Stands for a caller's allocator.
+std::shared_ptr<void> lend(size_t bytes) {
+  constexpr size_t kAlignment = 256;
+  ++lent_blocks;
+  return {std::aligned_alloc(kAlignment, bytes + -bytes % kAlignment), [](void* memory) {
+            --lent_blocks;
+            std::free(memory);
+          }};
+}
+
 /// The arrays and options of a call, by name.
 struct Named {
   nb::dict values;
@@ -43,6 +56,13 @@ struct Named {
     return values.contains(name) ? std::optional(nb::cast<T>(values[name])) : std::nullopt;
   }
 
+  cuda::Context context() const {
+    return {.stream = stand_in::current_stream(),
+            .allocate = values.contains("lend") ? lend : cuda::Allocator(),
+            .deterministic = number<bool>("deterministic").value_or(false),
+            .allocates_plans = true};
+  }
+
   Options options() const {
     return {.scale = number<double>("scale"),
             .bias = array("bias"),
@@ -51,7 +71,7 @@ struct Named {
             .alibi = array("alibi"),
             .dropout = number<double>("dropout").value_or(0.0),
             .seed = number<uint64_t>("seed"),
-            .cuda = {.deterministic = number<bool>("deterministic").value_or(false)},
+            .cuda = context(),
             .layout = {number<int64_t>("length"), array("pages"), array("starts")}};
   }
 };
@@ -108,7 +128,17 @@ NB_MODULE(cuda_on_host, module) {
   module.def("weights", weights);
   module.def("explain", explanation);
   module.def("merge", merge_parts);
-  module.def("scan", [](nb::handle array) { return cuda::scan(on_device(array)); });
+  module.def("scan",
+             [](nb::handle array) { return cuda::scan(on_device(array), Named().context()); });
+  module.def("scan_bias", [](const nb::dict& values) {
+    return cuda::scan_bias(Named{values}["bias"], Named{values}.array("gap"), Named().context());
+  });
+  module.def("blocks", [] { return nb::make_tuple(stand_in::allocated_blocks(), lent_blocks); });
+  module.def("use_stream", [](uint64_t id, bool others_are_busy) {
+    stand_in::stream_id = id;
+    stand_in::others_are_busy = others_are_busy;
+  });
+  module.def("is_capturing", [] { return stand_in::current_stream() != nullptr; });
   module.def("take_launches", [] { return std::exchange(stand_in::launches, {}); });
   module.def("configure", [](uint32_t seed, int multiprocessors, int compute_capability,
                              const std::string& mistake, int barrier) {

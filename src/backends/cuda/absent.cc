@@ -20,7 +20,14 @@ Mask scan(const ConstView& array, const Context& /*context*/) {
   refuse("from_dense", array.device);
 }
 
-const Scan* scan_for(const Mask& /*mask*/, const Problem& /*problem*/) { return nullptr; }
+Mask scan_bias(const ConstView& array, const std::optional<ConstView>& /*gap*/,
+               const Context& /*context*/) {
+  refuse("from_bias", array.device);
+}
+
+std::shared_ptr<const Scan> scan_for(const Mask& /*mask*/, const Problem& /*problem*/) {
+  return nullptr;
+}
 
 std::unique_ptr<Memory> device_memory(Device device, const Context& /*context*/) {
   refuse("KVCache", device);

@@ -8,7 +8,8 @@ namespace maskfuse::cuda {
 /// Fastest first. A build without CUDA refuses the call.
 std::span<const Kernel> kernels(std::string_view call, Device device);
 
-/// The plan that the mask has on the problem's device already, if the problem's stream can read it.
-const Scan* scan_for(const Mask& mask, const Problem& problem);
+/// The plan of a mask that holds arrays which were scanned on the problem's device, if it can be
+/// had there without waiting.
+std::shared_ptr<const Scan> scan_for(const Mask& mask, const Problem& problem);
 
 }  // namespace maskfuse::cuda

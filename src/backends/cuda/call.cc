@@ -8,7 +8,7 @@ namespace {
 void pack(Numbering& numbering, Parcel& parcel) {
   if (numbering.table == nullptr) return;
   const int64_t length = numbering.sample_stride != 0 ? numbering.sample_stride : numbering.size;
-  const int64_t padded = round_up<int64_t>(length + 1, kPlacesTile);
+  const int64_t padded = round_up<int64_t>(length, kPlacesTile) + kPlacesTile;
   std::vector<int32_t> table(numbering.size / length * padded);
   for (int64_t sample = 0; sample < numbering.size / length; ++sample) {
     std::copy_n(numbering.table + sample * length, length, &table[sample * padded]);

@@ -5,8 +5,8 @@
 
 namespace maskfuse::cuda {
 
-/// Tables of places go on past their last token to the end of the next tile of this size, so that
-/// kernels read whole tiles without a check.
+/// Tables of places go on for a tile of this size past their last token, so that kernels read
+/// whole tiles without a check.
 inline constexpr int32_t kPlacesTile = 128;
 
 /// A problem in the form that kernels take by value, with its tables in device memory.

@@ -21,6 +21,11 @@ class Everything final : public Rule {
     out.repeat_row(slab.rows - 1);
   }
 
+  bool outline(const Slab& slab, Bands& out) const override {
+    out.add(slab, {0, slab.keys});
+    return true;
+  }
+
   void write(Writer& out) const override { out("everything"); }
   std::string repr() const override { return "everything()"; }
 };
@@ -28,6 +33,11 @@ class Everything final : public Rule {
 class Causal final : public PositionalRule {
  public:
   Causal(Traits traits, bool strict) : PositionalRule(std::move(traits)), strict_(strict) {}
+
+  bool outline(const Slab& slab, Bands& out) const override {
+    out.add_around(slab, kUnbounded, strict_ ? -1 : 0);
+    return true;
+  }
 
   void write(Writer& out) const override {
     traits().keys ? out("subsequent_mask", *traits().keys) : out("causal", strict_);
@@ -60,6 +70,11 @@ class Window final : public PositionalRule {
   Span left_behind(int64_t position) const override {
     const int64_t first_seen = position - near(left_) * near(dilation_);
     return {0, static_cast<int32_t>(std::max<int64_t>(first_seen, 0))};
+  }
+
+  bool outline(const Slab& slab, Bands& out) const override {
+    out.add_around(slab, near(left_), near(right_));
+    return dilation_ == 1;
   }
 
   void write(Writer& out) const override { out("window", left_, right_, dilation_); }

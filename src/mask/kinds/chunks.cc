@@ -1,6 +1,7 @@
 #include "core/text.h"
 #include "mask/arguments.h"
 #include "mask/rule.h"
+#include "maskfuse/limits.h"
 
 namespace maskfuse {
 namespace {
@@ -22,6 +23,15 @@ class Chunks final : public PositionalRule {
 
   Span left_behind(int64_t position) const override {
     return {0, static_cast<int32_t>(position - position % size_)};
+  }
+
+  bool outline(const Slab& slab, Bands& out) const override {
+    const int64_t size = std::min(size_, 4 * kMaxLength);
+    const int64_t first = std::max<int64_t>(slab.place(0), 0) / size * size;
+    for (int64_t p = first; p < std::min<int64_t>(slab.place(slab.rows), slab.keys); p += size) {
+      out.add(slab, p - slab.offset, p + size - slab.offset, slab.clip(p, p + size));
+    }
+    return true;
   }
 
   void write(Writer& out) const override { out("chunks", size_); }

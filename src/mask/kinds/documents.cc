@@ -28,8 +28,7 @@ class Documents final : public Rule {
 
   void emit(const Slab& slab, RowList& out) const override {
     const Packing& packing = slab.own(packings_);
-    if (!packing.empty()) check_documents_fit("key", packing.back().end, slab.keys);
-    auto stretch = std::ranges::upper_bound(packing, slab.place(0), {}, &Stretch::end);
+    auto stretch = first_stretch(slab);
     for (int64_t row = 0; row < slab.rows; ++row) {
       const int64_t p = slab.place(row);
       if (stretch != packing.end() && p >= stretch->end) ++stretch;
@@ -41,6 +40,18 @@ class Documents final : public Rule {
         table_.emit_row(stretch->document, slab, out);
       }
     }
+  }
+
+  bool outline(const Slab& slab, Bands& out) const override {
+    const Packing& packing = slab.own(packings_);
+    for (auto stretch = first_stretch(slab);
+         stretch != packing.end() && stretch->begin < slab.place(slab.rows); ++stretch) {
+      for (const Span& keys : table_.rows[stretch->document]) {
+        if (!keys.solid() || table_.rows[stretch->document].size() > kMaxLayers) return false;
+        out.add(slab, stretch->begin - slab.offset, stretch->end - slab.offset, keys);
+      }
+    }
+    return true;
   }
 
   void write(Writer& out) const override {
@@ -62,6 +73,12 @@ class Documents final : public Rule {
         traits.filled_keys = std::max<int64_t>(traits.filled_keys, packing.back().end);
     }
     return traits;
+  }
+
+  Packing::const_iterator first_stretch(const Slab& slab) const {
+    const Packing& packing = slab.own(packings_);
+    if (!packing.empty()) check_documents_fit("key", packing.back().end, slab.keys);
+    return std::ranges::upper_bound(packing, slab.place(0), {}, &Stretch::end);
   }
 
   /// Gives each document a row of the table, and renames the document to that row.

@@ -63,6 +63,16 @@ class PackedQueries final : public Rule {
     }
   }
 
+  bool outline(const Slab& slab, Bands& out) const override {
+    const auto& keys = slab.own(keys_);
+    const auto& queries = slab.own(queries_);
+    for (size_t n = std::ranges::upper_bound(queries, slab.first) - queries.begin();
+         n < queries.size() && queries[n - 1] < slab.first + slab.rows; ++n) {
+      out.add(slab, queries[n - 1], queries[n], slab.clip(keys[n - 1], keys[n]));
+    }
+    return true;
+  }
+
   void write(Writer& out) const override {
     out("packed_queries", lengths_between("", keys_), lengths_between("", queries_));
   }

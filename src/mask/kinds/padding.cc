@@ -59,6 +59,15 @@ class RealTokens {
     out.end_row();
   }
 
+  /// The same tokens, if they lie in one piece.
+  std::optional<Span> piece(const Slab& slab, int64_t total, int64_t used) const {
+    if (!width_) return interval(slab, total, used);
+    const std::span<const Span> spans = keep_.rows[row(slab)];
+    if (spans.empty()) return Span();
+    return spans.size() == 1 && spans[0].solid() ? std::optional(spans[0].within(0, total))
+                                                 : std::nullopt;
+  }
+
   std::string repr() const {
     return (width_ ? text_ : list_text(lengths_)) + (side_ == Side::kLeft ? ", side='left'" : "");
   }
@@ -109,6 +118,16 @@ class Padding final : public Rule {
 
   bool counts_from_last_key() const override { return real_.side() == Side::kLeft; }
 
+  bool outline(const Slab& slab, Bands& out) const override {
+    const auto keys = real_.piece(slab, slab.keys, slab.filling.length);
+    if (keys && traits().by_query) {
+      out.add(slab, keys->begin - slab.offset, keys->end - slab.offset, *keys);
+    } else if (keys) {
+      out.add(slab, *keys);
+    }
+    return keys.has_value();
+  }
+
   void write(Writer& out) const override {
     out("padding", traits().by_query);
     real_.write(out);
@@ -141,6 +160,12 @@ class QueryPadding final : public Rule {
         out.add({0, slab.keys});
       out.end_row();
     }
+  }
+
+  bool outline(const Slab& slab, Bands& out) const override {
+    const auto rows = real_.piece(slab, slab.queries, slab.queries);
+    if (rows) out.add(slab, rows->begin, rows->end, {0, slab.keys});
+    return rows.has_value();
   }
 
   void write(Writer& out) const override {

@@ -22,6 +22,11 @@ class Prefix final : public PositionalRule {
     return {static_cast<int32_t>(longest(lengths_)), INT32_MAX};
   }
 
+  bool outline(const Slab& slab, Bands& out) const override {
+    out.add(slab, slab.clip(0, slab.own(lengths_)));
+    return true;
+  }
+
   void write(Writer& out) const override { out("prefix", lengths_); }
   std::string repr() const override { return concat("prefix(", list_text(lengths_), ")"); }
 

@@ -6,7 +6,7 @@
 
 #include "headers/language.h"
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorNotReady };
 enum CUresult { CUDA_SUCCESS, CUDA_ERROR_INVALID_VALUE };
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
@@ -47,12 +47,11 @@ struct cudaMemPoolProps {
 };
 
 inline constexpr auto kDoesNothing = [](const auto&...) { return cudaSuccess; };
-inline constexpr auto cudaEventCreateWithFlags = kDoesNothing, cudaEventDestroy = kDoesNothing,
-                      cudaEventRecord = kDoesNothing, cudaEventSynchronize = kDoesNothing,
-                      cudaGetLastError = kDoesNothing, cudaGraphRetainUserObject = kDoesNothing,
-                      cudaMemPoolCreate = kDoesNothing, cudaMemPoolSetAttribute = kDoesNothing,
-                      cudaSetDevice = kDoesNothing, cudaStreamCreateWithFlags = kDoesNothing,
-                      cudaStreamGetId = kDoesNothing,
+inline constexpr auto cudaEventDestroy = kDoesNothing, cudaEventRecord = kDoesNothing,
+                      cudaEventSynchronize = kDoesNothing, cudaGetLastError = kDoesNothing,
+                      cudaGraphRetainUserObject = kDoesNothing, cudaMemPoolCreate = kDoesNothing,
+                      cudaMemPoolSetAttribute = kDoesNothing, cudaSetDevice = kDoesNothing,
+                      cudaStreamCreateWithFlags = kDoesNothing,
                       cudaThreadExchangeStreamCaptureMode = kDoesNothing;
 
 const char* cudaGetErrorString(cudaError_t status);
@@ -66,6 +65,9 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* stat
                                      unsigned long long* id, cudaGraph_t*);
 cudaError_t cudaUserObjectCreate(cudaUserObject_t*, void* data, void (*destroy)(void*), unsigned,
                                  unsigned);
+cudaError_t cudaStreamGetId(cudaStream_t, unsigned long long* id);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned);
+cudaError_t cudaEventQuery(cudaEvent_t);
 cudaError_t cudaStreamSynchronize(cudaStream_t);
 cudaError_t cudaDeviceSynchronize();
 CUresult cuCtxGetCurrent(CUcontext* context);

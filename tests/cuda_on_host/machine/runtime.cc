@@ -88,6 +88,22 @@ cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t
   return cudaSuccess;
 }
 
+size_t stand_in::allocated_blocks() { return mappings.size(); }
+
+cudaError_t cudaStreamGetId(cudaStream_t, unsigned long long* id) {
+  *id = stand_in::stream_id;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  *event = reinterpret_cast<cudaEvent_t>(&stand_in::others_are_busy);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return *reinterpret_cast<bool*>(event) ? cudaErrorNotReady : cudaSuccess;
+}
+
 CUresult cuCtxGetCurrent(CUcontext* /*context*/) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext /*context*/) { return CUDA_SUCCESS; }
 

@@ -31,4 +31,11 @@ inline bool is_mistaken(const char* what, int barrier = -1) {
          (settings.mistaken_barrier < 0 || settings.mistaken_barrier == barrier);
 }
 
+/// The stream that calls are said to be on, and whether the others are said to have work left.
+inline uint64_t stream_id = 0;
+inline bool others_are_busy = false;
+
+/// The blocks of device memory that have not been freed.
+size_t allocated_blocks();
+
 }  // namespace stand_in

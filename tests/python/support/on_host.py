@@ -11,6 +11,7 @@ from problems import LAYOUTS
 
 MOST_DECODED_QUERIES = 16
 KERNELS = {  # Forward's and backward's.
+    "sm90-trial": ("forward_kernel", "backward_kernel"),
     "sm90": ("forward_kernel", "backward_kernel"),
     "sm80": ("attend_in_warps", "differentiate_in_warps"),
     "plain": ("attend", "row_gradients"),
@@ -30,7 +31,8 @@ class StandIn:
 
     def __init__(self, family):
         self.family = family
-        self.capability = 90 if family == "sm90" else 80
+        self.capability = 90 if family.startswith("sm90") else 80
+        self.request = f"cuda-{family}"
         self.kernels = KERNELS[family]
         self.deterministic = True
         self.multiprocessors = 2
@@ -43,15 +45,18 @@ class StandIn:
         mistake = self.mistakes.get(function.__name__, ("", -1))
         cuda_on_host.configure(self.calls, self.multiprocessors, self.capability, *mistake)
         cuda_on_host.take_launches()
-        with mock.patch.dict(os.environ, MASKFUSE_CUDA_KERNEL=f"cuda-{self.family}"):
+        with mock.patch.dict(os.environ, MASKFUSE_CUDA_KERNEL=self.request):
             result = function(*arguments)
         launches = cuda_on_host.take_launches()
-        assert kernels <= set(launches), launches
+        assert not launches if cuda_on_host.is_capturing() else kernels <= set(launches), launches
         self.launches += launches
         return result
 
     def scan(self, array):
         return self.call(cuda_on_host.scan, array, kernels={"scan_row"})
+
+    def scan_bias(self, **arrays):
+        return self.call(cuda_on_host.scan_bias, arrays, kernels={"scan_bias_row"})
 
     def run(self, problem, _device=None, *, backward=True, mask=None, upstream=None, **more):
         """What `Problem.run` gives. `mask` is a native one, and `more` are arrays of the call.
@@ -103,6 +108,15 @@ class StandIn:
         results = [unwritten(x.shape, x.dtype) for x in (outs[0], lses[0])]
         self.call(cuda_on_host.merge, outs, lses, *results, kernels={"merge_row"})
         return results
+
+
+def captured(step):
+    cuda_on_host.begin_capture()
+    try:
+        results = step()
+    finally:
+        graph = cuda_on_host.end_capture()
+    return graph, results
 
 
 def native(mask):

@@ -26,6 +26,7 @@ class DeviceMemory final : public Memory {
     std::shared_ptr<void> larger = session_.allocate(bytes);
     auto* const data = static_cast<std::byte*>(larger.get());
     copy_bytes(session_, data, allocation.data, allocation.bytes, cudaMemcpyDeviceToDevice);
+    session_.hold(allocation.owner);
     allocation = {std::move(larger), data, bytes};
   }
 

@@ -1,8 +1,8 @@
 // The mask of an array that was scanned on a device.
+#include "backends/cuda/planning/scanned_mask.h"
+
 #include <mutex>
 
-#include "backends/cuda/back_end.h"
-#include "backends/cuda/planning/scan.h"
 #include "backends/cuda/runtime/pool.h"
 #include "core/checks.h"
 #include "core/text.h"
@@ -45,7 +45,7 @@ class ScannedMask final : public Rule {
   Mask copy_to_host() const {
     if (scan_.queue.capturing) {
       fail(kCall, ": an array that is scanned while a CUDA graph is captured has no values yet, ",
-           "so it serves only captured attention, on its own. Combine arrays with & or |");
+           "so it serves only captured attention, alone or under &, | and ~");
     }
     const int64_t words = Scan::words_per_row(scan_.shape[3]);
     const int64_t rows = scan_.shape[0] * scan_.shape[1] * scan_.shape[2];
@@ -80,15 +80,31 @@ class ScannedMask final : public Rule {
   mutable Mask on_host_;
 };
 
+template <class ScanRows>
+Mask scanned(std::string_view call, const ConstView& array, const Context& context,
+             const ScanRows& scan) {
+  const ConstView axes = mask_axes(call, "array", array, array.device);
+  Session session(array.device, context);
+  return make_mask<ScannedMask>(session, axes.shape, scan(session, without_repeats(axes, 3)),
+                                concat(call, "(", array_text(array), ")"));
+}
+
 }  // namespace
 
 Mask scan(const ConstView& array, const Context& context) {
   Argument(kCall, "array", array).has_dtype(DType::kBool);
-  if (array.device.is_host()) return from_dense(array);
-  const ConstView axes = mask_axes(kCall, "array", array, array.device);
-  Session session(array.device, context);
-  return make_mask<ScannedMask>(session, axes.shape, scan_rows(session, without_repeats(axes, 3)),
-                                concat(kCall, "(", array_text(array), ")"));
+  return array.device.is_host() ? from_dense(array) : scanned(kCall, array, context, scan_rows);
+}
+
+Mask scan_bias(const ConstView& array, const std::optional<ConstView>& gap,
+               const Context& context) {
+  constexpr std::string_view kBiasCall = "from_bias";
+  Argument(kBiasCall, "array", array).is_floating();
+  if (array.device.is_host()) return from_bias(array).mask;
+  if (gap) Argument(kBiasCall, "gap", *gap).has_shape({1}, "[1]").is_floating().is_on(array.device);
+  return scanned(kBiasCall, array, context, [&](Session& session, const ConstView& axes) {
+    return scan_bias_rows(session, axes, gap.value_or(ConstView()));
+  });
 }
 
 Mask mask_of(const Session& session, Scan scan) {
@@ -96,15 +112,9 @@ Mask mask_of(const Session& session, Scan scan) {
   return make_mask<ScannedMask>(session, shape, std::move(scan), "<a mask on the device>");
 }
 
-const Scan* scan_for(const Mask& mask, const Problem& problem) {
-  const auto* const scanned = dynamic_cast<const ScannedMask*>(&mask.rule());
-  if (scanned == nullptr) return nullptr;
-  const Scan& scan = scanned->scan();
-  const Queue queue = Session(problem.q.device, *problem.cuda).queue();
-  // Backward may be captured in a graph of its own, which is replayed after forward's.
-  const bool follows = scan.queue == queue || (scan.queue.capturing && queue.capturing &&
-                                               scan.queue.device == queue.device);
-  return follows && scan.shape[3] == problem.keys ? &scan : nullptr;
+const Scan* scan_in(const Rule& rule) {
+  const auto* const mask = dynamic_cast<const ScannedMask*>(&rule);
+  return mask != nullptr ? &mask->scan() : nullptr;
 }
 
 }  // namespace maskfuse::cuda

@@ -13,6 +13,9 @@ struct Schedule {
   Strips by_key;               ///< Backward only.
   const Word* seen = nullptr;  ///< Backward only: see `seen_keys`.
 
+  /// For each strip of `by_query`, if its tiles start at edges.
+  const Corner* corners = nullptr;
+
   TaskGrid grid;
   const uint32_t* order = nullptr;  ///< Task numbers. Without them, tasks run in the grid's order.
   uint32_t tasks = 0;

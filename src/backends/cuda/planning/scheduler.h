@@ -8,10 +8,11 @@
 namespace maskfuse::cuda {
 
 PlanView upload(Session& session, const Plan& plan);
+PlanView upload(Session& session, const Outline& outline);
 
 Schedule schedule_for(Session& session, const Problem& problem, const Tiling& tiling);
 
-/// The tiles that forward visits, for a problem that is planned on the host.
+/// The tiles that forward visits, for a problem that has a `plan`.
 Work tiled_work(const Problem& problem, const Tiling& tiling);
 
 }  // namespace maskfuse::cuda

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "plan/cover.h"
 
 namespace maskfuse::cuda {
 namespace {
-
-int32_t blocks_of(int64_t length, int32_t size) {
-  return static_cast<int32_t>(ceil_div<int64_t>(length, size));
-}
 
 /// Rows first … first + count − 1 of a slice, or the one row that stands for them all.
 std::span<const Row> rows_of(const Plan& plan, int64_t slice, int64_t first, int64_t count) {
@@ -18,23 +15,6 @@ std::span<const Row> rows_of(const Plan& plan, int64_t slice, int64_t first, int
   const MaskShape& shape = plan.shape();
   count = std::min(view.query_stride == 0 ? 1 : count, shape.queries - first);
   return plan.rows().subspan(view.index(slice / shape.heads, slice % shape.heads, first), count);
-}
-
-/// Adds the part of `run` that lies past the strip's last run.
-void extend(std::vector<TileRun>& strip, TileRun run) {
-  if (!strip.empty()) run.begin = std::max(run.begin, strip.back().end);
-  if (run.begin >= run.end) return;
-  if (!strip.empty() && strip.back().end == run.begin && strip.back().partial == run.partial) {
-    strip.back().end = run.end;
-  } else {
-    strip.push_back(run);
-  }
-}
-
-void append(StripList& list, std::span<const TileRun> strip) {
-  list.index.push_back(
-      {static_cast<uint32_t>(list.runs.size()), static_cast<uint32_t>(strip.size())});
-  list.runs.insert(list.runs.end(), strip.begin(), strip.end());
 }
 
 /// Reads a strip from left to right as stretches of one kind of visit.
@@ -55,93 +35,149 @@ class Stretches {
   const TileRun* end_;
 };
 
-/// Ends and begins the columns' runs wherever the strip of `block` differs from the one above it.
-void cross(Strip above, Strip strip, int32_t block, std::vector<std::vector<TileRun>>& columns) {
+/// Calls change(tile, the visit above) wherever a strip differs from the one above.
+template <class Change>
+void cross(Strip above, Strip strip, int32_t tiles, const Change& change) {
   Stretches before(above);
   Stretches after(strip);
-  const auto count = static_cast<int32_t>(columns.size());
-  for (int32_t tile = 0; tile < count;) {
+  for (int32_t tile = 0; tile < tiles;) {
     const auto [old_visit, old_end] = before.at(tile);
     const auto [new_visit, new_end] = after.at(tile);
-    const int32_t end = std::min({old_end, new_end, count});
-    for (; old_visit != new_visit && tile < end; ++tile) {
-      if (old_visit != Visit::kNone) columns[tile].back().end = block;
-      if (new_visit != Visit::kNone) {
-        columns[tile].push_back({block, block, new_visit == Visit::kPartial});
-      }
-    }
+    const int32_t end = std::min({old_end, new_end, tiles});
+    for (; old_visit != new_visit && tile < end; ++tile) change(tile, old_visit);
     tile = end;
   }
 }
 
+/// Calls spans(slice, show) for each slice, which calls show(span) for the keys that it sees.
+template <class Spans>
+std::vector<Word> bits_of(const MaskShape& shape, const Tiling& tiling, const Word* pool,
+                          const Spans& spans) {
+  const int64_t words = round_up<int64_t>(shape.keys, tiling.keys) / kWordBits;
+  std::vector<Word> bits(shape.batch * shape.heads * words);
+  for (int64_t slice = 0; slice < shape.batch * shape.heads && shape.queries > 0; ++slice) {
+    spans(slice, [&](const Span& span) {
+      for (int32_t w = span.first_word(); w < span.end_word(); ++w) {
+        bits[slice * words + w] |= span.word(pool, w);
+      }
+    });
+  }
+  return bits;
+}
+
 }  // namespace
+
+StripList::StripList(const MaskShape& shape, int64_t blocks)
+    : slices(Slices::of(shape.batch, shape.heads)), blocks(static_cast<int32_t>(blocks)) {
+  index.reserve(shape.batch * shape.heads * blocks);
+  runs.reserve(2 * index.capacity());
+}
+
+int64_t StripList::tiles() const {
+  int64_t total = 0;
+  for (const StripIndex& strip : index)
+    total += Strip{runs.data() + strip.first, strip.count}.tiles();
+  return total;
+}
+
+bool StripList::begin_strip(bool repeats) {
+  index.push_back(repeats ? index.back() : StripIndex{static_cast<uint32_t>(runs.size()), 0});
+  return !repeats;
+}
+
+void StripList::add(const TileRun& visited, std::span<const TileRun> full) {
+  for (const TileRun& run : full) {
+    if (run.begin >= run.end || run.begin >= visited.end) continue;
+    extend({visited.begin, run.begin, true});
+    extend(run);
+  }
+  extend(visited);
+}
+
+void StripList::extend(TileRun run) {
+  uint32_t& count = index.back().count;
+  if (count > 0) run.begin = std::max(run.begin, runs.back().end);
+  if (run.begin >= run.end) return;
+  if (count > 0 && runs.back().end == run.begin && runs.back().partial == run.partial) {
+    runs.back().end = run.end;
+  } else {
+    runs.push_back(run);
+    ++count;
+  }
+}
 
 StripList strips_by_query(const Plan& plan, const Tiling& tiling) {
   const MaskShape& shape = plan.shape();
-  StripList list{.slices = Slices::of(shape.batch, shape.heads),
-                 .blocks = blocks_of(shape.queries, tiling.queries)};
+  StripList list(shape, ceil_div<int64_t>(shape.queries, tiling.queries));
   Cover cover;
-  std::vector<TileRun> strip;
   for (int64_t slice = 0; slice < shape.batch * shape.heads; ++slice) {
     for (int64_t block = 0; block < list.blocks; ++block) {
-      if (block > 0 && plan.view().query_stride == 0) {
-        list.index.push_back(list.index.back());
-        continue;
-      }
+      if (!list.begin_strip(block > 0 && plan.view().query_stride == 0)) continue;
       const auto rows = rows_of(plan, slice, block * tiling.queries, tiling.queries);
       const bool may_be_full = tiling.pass == Pass::kForward ||
                                std::ranges::none_of(rows, [](Row row) { return row.count == 0; });
-      strip.clear();
       for (const Run& run : cover.of(plan.view(), rows)) {
-        if (run.full && may_be_full) {
-          const int32_t first_whole = ceil_div(run.begin, tiling.keys);
-          extend(strip, {run.begin / tiling.keys, first_whole, true});
-          extend(strip, {first_whole, run.end / tiling.keys, false});
-        }
-        extend(strip, {run.begin / tiling.keys, ceil_div(run.end, tiling.keys), true});
+        const TileRun full = filled_tiles(run.begin, run.end, tiling.keys);
+        list.add(touched_tiles(run.begin, run.end, tiling.keys),
+                 {&full, run.full && may_be_full ? 1U : 0U});
       }
-      append(list, strip);
     }
   }
   return list;
 }
 
-StripList strips_by_key(const Plan& plan, const Tiling& tiling, const StripList& by_query) {
-  const MaskShape& shape = plan.shape();
-  StripList list{.slices = by_query.slices, .blocks = blocks_of(shape.keys, tiling.keys)};
-  std::vector<std::vector<TileRun>> columns(list.blocks);
-  for (int32_t sample = 0; sample < shape.batch; ++sample) {
-    for (int32_t head = 0; head < shape.heads; ++head) {
-      Strip above{};
-      for (int32_t block = 0; block < by_query.blocks; ++block) {
-        const Strip strip = by_query.view().of(sample, head, block);
-        cross(above, strip, block, columns);
-        above = strip;
-      }
-      cross(above, {}, by_query.blocks, columns);
-      for (std::vector<TileRun>& column : columns) {
-        append(list, column);
-        column.clear();
-      }
+StripList strips_by_key(const MaskShape& shape, const Tiling& tiling, const StripList& by_query) {
+  StripList list(shape, ceil_div<int64_t>(shape.keys, tiling.keys));
+  const int64_t slices = shape.batch * shape.heads;
+  list.index.resize(slices * list.blocks);
+
+  // Runs are found in the order in which they end, and then dealt to their strips.
+  std::vector<std::pair<size_t, TileRun>> ended;
+  ended.reserve(list.runs.capacity());
+  std::vector<int32_t> begun(list.blocks);
+  for (int64_t slice = 0; slice < slices; ++slice) {
+    Strip above{};
+    for (int32_t block = 0; block <= by_query.blocks; ++block) {
+      const Strip strip = block < by_query.blocks ? by_query.view().at(slice, block) : Strip{};
+      cross(above, strip, list.blocks, [&](int32_t tile, Visit before) {
+        const int32_t begin = std::exchange(begun[tile], block);
+        if (before == Visit::kNone) return;
+        ended.emplace_back(slice * list.blocks + tile,
+                           TileRun{begin, block, before == Visit::kPartial});
+        ++list.index[ended.back().first].count;
+      });
+      above = strip;
     }
+  }
+  uint32_t first = 0;
+  for (StripIndex& strip : list.index) first += std::exchange(strip, {first, 0}).count;
+  list.runs.resize(first);
+  for (const auto& [number, run] : ended) {
+    StripIndex& strip = list.index[number];
+    list.runs[strip.first + strip.count++] = run;
   }
   return list;
 }
 
 std::vector<Word> seen_keys(const Plan& plan, const Tiling& tiling) {
-  const MaskShape& shape = plan.shape();
-  const int64_t words = round_up<int64_t>(shape.keys, tiling.keys) / kWordBits;
-  std::vector<Word> seen(shape.batch * shape.heads * words);
-  if (shape.queries == 0) return seen;
   Cover cover;
-  for (int64_t slice = 0; slice < shape.batch * shape.heads; ++slice) {
-    for (const Span& span : cover.spans(plan.view(), rows_of(plan, slice, 0, shape.queries))) {
-      for (int32_t w = span.first_word(); w < span.end_word(); ++w) {
-        seen[slice * words + w] |= span.word(plan.pool().data(), w);
+  return bits_of(plan.shape(), tiling, plan.pool().data(), [&](int64_t slice, const auto& show) {
+    std::ranges::for_each(cover.spans(plan.view(), rows_of(plan, slice, 0, plan.shape().queries)),
+                          show);
+  });
+}
+
+std::vector<Word> seen_keys(const Outline& outline, const Tiling& tiling) {
+  const OutlineView view = outline.view();
+  return bits_of(outline.shape(), tiling, nullptr, [&](int64_t sample, const auto& show) {
+    for (int layer = 0; layer < view.layers; ++layer) {
+      Span shown;  // Many bands may show the same keys, as each document does with sinks.
+      for (const Band& band : view.layer(sample, layer)) {
+        const Span keys = band.seen_by_any(band.first, band.end);
+        if (keys != std::exchange(shown, keys)) show(keys);
       }
     }
-  }
-  return seen;
+  });
 }
 
 }  // namespace maskfuse::cuda

@@ -16,6 +16,23 @@ struct Tiling {
   /// Forward discards whatever an empty row computes, so a tile may be full in spite of one.
   /// Backward sums over rows, so there an empty row makes its tiles partial.
   Pass pass;
+
+  /// Forward's tiles may leave the grid, to start at the edges of documents and windows.
+  bool at_edges = false;
+
+  /// Tells tilings apart in a `Memo`.
+  int64_t key() const {
+    return (int64_t{queries} << 16 | keys) << 2 | static_cast<int>(pass) << 1 | (at_edges ? 1 : 0);
+  }
+};
+
+/// Where a strip of such tiles lies.
+struct Corner {
+  int32_t first_query = 0;
+  int32_t end_query = 0;
+  int32_t first_key = 0;  ///< Of its tile 0.
+
+  bool operator==(const Corner&) const = default;
 };
 
 enum class Visit : uint8_t { kNone, kFull, kPartial };
@@ -77,9 +94,13 @@ struct Strips {
   Slices slices;
   int32_t blocks = 0;  ///< Strips in a slice.
 
-  MASKFUSE_PORTABLE Strip of(int32_t sample, int32_t head, int32_t block) const {
-    const StripIndex entry = index[slices.index(sample, head) * blocks + block];
+  MASKFUSE_PORTABLE Strip at(int64_t slice, int32_t block) const {
+    const StripIndex entry = index[slice * blocks + block];
     return {runs + entry.first, entry.count};
+  }
+
+  MASKFUSE_PORTABLE Strip of(int32_t sample, int32_t head, int32_t block) const {
+    return at(slices.index(sample, head), block);
   }
 };
 

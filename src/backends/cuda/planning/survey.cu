@@ -1,5 +1,4 @@
-// What strip_list.cc does on the host, for a plan that is only on the device. Such a plan has a bit
-// for each pair already, so there is room to look at every tile.
+// What strip_list.cc does on the host, for a plan that is only on the device.
 #include "backends/cuda/planning/scan.h"
 #include "backends/cuda/runtime/launch.cuh"
 
@@ -19,13 +18,32 @@ struct Survey {
   int32_t length;  // Tiles in a strip.
   StripIndex* index;
   TileRun* runs;
-  Word* seen;  // Set for strips of keys.
+  Word* seen;  // This and the next are set for strips of keys.
+  Strips by_query;
   uint32_t* counter;
 };
+
+/// The tiles from a block of queries' first key to its last.
+__device__ TileRun reach_of(const Survey& survey, int32_t slice, int32_t block) {
+  const int32_t end = min(survey.queries, (block + 1) * survey.tiling.queries);
+  Span keys = {INT32_MAX, 0};
+  for (int32_t query = block * survey.tiling.queries + lane(); query < end; query += kWarpSize) {
+    const Row row = survey.plan.row(slice / survey.heads, slice % survey.heads, query);
+    if (row.count == 0) continue;
+    keys = {min(keys.begin, survey.plan.spans[row.first].begin),
+            max(keys.end, survey.plan.spans[row.first + row.count - 1].end)};
+  }
+  return {__reduce_min_sync(kWholeWarp, keys.begin) / survey.tiling.keys,
+          ceil_div(__reduce_max_sync(kWholeWarp, keys.end), survey.tiling.keys)};
+}
 
 /// The warp's look at one tile.
 __device__ Visit inspect(const Survey& survey, int32_t slice, int32_t query_block,
                          int32_t key_block, Word* seen) {
+  if (survey.seen != nullptr &&
+      survey.by_query.at(slice, query_block).tiles(key_block, key_block + 1) == 0) {
+    return Visit::kNone;
+  }
   const Tiling& tiling = survey.tiling;
   const int32_t words = tiling.keys / kWordBits;
   const int32_t end = min(survey.queries, (query_block + 1) * tiling.queries);
@@ -61,8 +79,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) survey_strip(const Survey s
   StripIndex strip = {blockIdx.x * survey.length, 0};
   TileRun open = {0, -1, false};
   Word seen_by_warp[kMaxTileWords] = {};
-  for (int32_t first = 0; first < survey.length; first += kTilesAtOnce) {
-    const int32_t end = min(first + kTilesAtOnce, survey.length);
+  const TileRun reach = by_key ? TileRun{0, survey.length} : reach_of(survey, slice, block);
+  for (int32_t first = reach.begin; first < reach.end; first += kTilesAtOnce) {
+    const int32_t end = min(first + kTilesAtOnce, reach.end);
     for (int32_t tile = first + warp; tile < end; tile += kWarps) {
       const Visit visit =
           inspect(survey, slice, by_key ? tile : block, by_key ? block : tile, seen_by_warp);
@@ -94,38 +113,53 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) survey_strip(const Survey s
   survey.seen[int64_t{blockIdx.x} * words + threadIdx.x] = bits;
 }
 
-}  // namespace
+struct Surveyed {
+  Schedule schedule;
+  std::vector<std::shared_ptr<void>> memory;
 
-Schedule survey(Session& session, const Scan& scan, int64_t queries, const Tiling& tiling) {
-  const int64_t slices = scan.shape[0] * scan.shape[1];
-  const auto query_blocks = static_cast<int32_t>(ceil_div<int64_t>(queries, tiling.queries));
-  const auto key_blocks = static_cast<int32_t>(ceil_div<int64_t>(scan.shape[3], tiling.keys));
-  Schedule schedule{.plan = scan.plan};
+  Surveyed(Session& session, const Scan& scan, int64_t queries, const Tiling& tiling)
+      : schedule{.plan = scan.plan} {
+    const int64_t slices = scan.shape[0] * scan.shape[1];
+    const auto query_blocks = static_cast<int32_t>(ceil_div<int64_t>(queries, tiling.queries));
+    const auto key_blocks = static_cast<int32_t>(ceil_div<int64_t>(scan.shape[3], tiling.keys));
+    const auto allocate = [&](size_t bytes) {
+      return memory.emplace_back(session.allocate(bytes)).get();
+    };
 
-  const auto strips = [&](int32_t blocks, int32_t length, Word* seen) -> Strips {
-    const int64_t count = slices * blocks;
-    if (count * length > UINT32_MAX) {
-      fail("attention: the mask array spans ", count * length, " tiles, and at most ", UINT32_MAX,
-           " would do; pass it through from_dense");
-    }
-    auto* const index = reinterpret_cast<StripIndex*>(session.scratch<std::byte>(
-        count * (sizeof(StripIndex) + length * sizeof(TileRun)) + sizeof(uint32_t)));
-    auto* const runs = reinterpret_cast<TileRun*>(index + count);
-    schedule.counter = reinterpret_cast<uint32_t*>(runs + count * length);
-    launch(
-        session, survey_strip, {count, kWarps * kWarpSize},
-        Survey{scan.plan, tiling, static_cast<int32_t>(scan.shape[1]),
-               static_cast<int32_t>(queries), blocks, length, index, runs, seen, schedule.counter});
-    return {index, runs, Slices::of(scan.shape[0], scan.shape[1]), blocks};
-  };
+    const auto strips = [&](int32_t blocks, int32_t length, Word* seen) -> Strips {
+      const int64_t count = slices * blocks;
+      if (count * length > UINT32_MAX) {
+        fail("attention: the mask array spans ", count * length, " tiles, and at most ", UINT32_MAX,
+             " would do; pass it through from_dense");
+      }
+      auto* const index = static_cast<StripIndex*>(
+          allocate(count * (sizeof(StripIndex) + length * sizeof(TileRun)) + sizeof(uint32_t)));
+      auto* const runs = reinterpret_cast<TileRun*>(index + count);
+      schedule.counter = reinterpret_cast<uint32_t*>(runs + count * length);
+      launch(session, survey_strip, {count, kWarps * kWarpSize},
+             Survey{scan.plan, tiling, static_cast<int32_t>(scan.shape[1]),
+                    static_cast<int32_t>(queries), blocks, length, index, runs, seen,
+                    schedule.by_query, schedule.counter});
+      return {index, runs, Slices::of(scan.shape[0], scan.shape[1]), blocks};
+    };
 
-  schedule.by_query = strips(query_blocks, key_blocks, nullptr);
-  if (tiling.pass == Pass::kBackward) {
-    Word* const seen = session.scratch<Word>(slices * key_blocks * (tiling.keys / kWordBits));
+    schedule.by_query = strips(query_blocks, key_blocks, nullptr);
+    if (tiling.pass == Pass::kForward) return;
+    auto* const seen = static_cast<Word*>(
+        allocate(slices * key_blocks * (tiling.keys / kWordBits) * sizeof(Word)));
     schedule.by_key = strips(key_blocks, query_blocks, seen);
     schedule.seen = seen;
   }
-  return schedule;
+};
+
+}  // namespace
+
+Schedule survey(Session& session, const Scan& scan, int64_t queries, const Tiling& tiling) {
+  const auto surveyed =
+      scan.derived->get<Surveyed>({session.queue().key(), queries, tiling.key()},
+                                  [&] { return Surveyed(session, scan, queries, tiling); });
+  session.hold(surveyed);
+  return surveyed->schedule;
 }
 
 }  // namespace maskfuse::cuda

@@ -15,26 +15,38 @@ namespace maskfuse::cuda {
 /// Gathers host arrays, so that they go to the device in one copy.
 class Parcel {
  public:
+  /// Queues what completes the contents, once the pointers are set.
+  std::function<void()> on_arrival;
+
   /// `pointer` will be set to where `values` arrive.
   template <class T, class Values>
   void add(T*& pointer, const Values& values) {
-    constexpr size_t kAlignment = 128;
     const auto bytes = std::as_bytes(std::span(values));
-    const size_t offset = round_up(bytes_.size(), kAlignment);
-    bytes_.resize(offset);
+    bytes_.resize(add_room(pointer, bytes.size() / sizeof(T)));
     bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+  }
+
+  /// The same for values that a kernel will write. Those after the last `add` are not copied.
+  template <class T>
+  size_t add_room(T*& pointer, size_t count) {
+    constexpr size_t kAlignment = 128;
+    const size_t offset = round_up(size_, kAlignment);
+    size_ = offset + count * sizeof(T);
     labels_.emplace_back(
         [&pointer, offset](std::byte* base) { pointer = reinterpret_cast<T*>(base + offset); });
+    return offset;
   }
 
   std::shared_ptr<void> send(Session& session) const {
-    auto memory = session.upload(bytes_);
+    auto memory = session.upload(bytes_, size_);
     for (const auto& label : labels_) label(static_cast<std::byte*>(memory.get()));
+    if (on_arrival) on_arrival();
     return memory;
   }
 
  private:
   std::vector<std::byte> bytes_;
+  size_t size_ = 0;
   std::vector<std::function<void(std::byte*)>> labels_;
 };
 
@@ -47,17 +59,15 @@ Pointers resident(Session& session, const Memo& memo, const std::array<int64_t, 
     Pointers pointers{};
     std::shared_ptr<void> memory;
   };
-  const Queue& queue = session.queue();
-  constexpr int64_t kMaxDevices = 1024;
-  const auto stream = queue.capturing ? -1 : static_cast<int64_t>(queue.id);
-  const auto copy = memo.get<Copy>(
-      {stream * kMaxDevices + queue.device, variant[0], variant[1], variant[2]}, [&] {
-        Copy made;
-        Parcel parcel;
-        pack(made.pointers, parcel);
-        made.memory = parcel.send(session);
-        return made;
-      });
+  Queue queue = session.queue();
+  if (queue.capturing) queue.id = 0;
+  const auto copy = memo.get<Copy>({queue.key(), variant[0], variant[1], variant[2]}, [&] {
+    Copy made;
+    Parcel parcel;
+    pack(made.pointers, parcel);
+    made.memory = parcel.send(session);
+    return made;
+  });
   session.keep(copy->memory);
   return copy->pointers;
 }

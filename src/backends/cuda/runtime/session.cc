@@ -39,6 +39,7 @@ Session::Session(Device device, const Context& context) : context_(context) {
 }
 
 Session::~Session() {
+  Pool::of(queue_.device).note_work(queue_, stream());
   kept_.clear();
   static const auto set_context =
       reinterpret_cast<decltype(&cuCtxSetCurrent)>(driver_function("cuCtxSetCurrent"));
@@ -59,16 +60,18 @@ std::shared_ptr<void> Session::allocate(size_t bytes) {
   return memory;
 }
 
-std::shared_ptr<void> Session::upload(std::span<const std::byte> bytes) {
-  if (bytes.empty()) return nullptr;
-  return Pool::of(queue_.device).allocate(queue_, stream(), bytes.size(), bytes.data());
+std::shared_ptr<void> Session::upload(std::span<const std::byte> bytes, size_t size) {
+  if (size == 0) return nullptr;
+  if (queue_.capturing || !context_.allocate || !context_.allocates_plans) {
+    return Pool::of(queue_.device).allocate(queue_, stream(), size, bytes);
+  }
+  auto memory = context_.allocate(size);
+  copy_to_device(memory.get(), bytes, stream());
+  return memory;
 }
 
 void Session::keep(std::shared_ptr<void> memory) {
-  if (!queue_.capturing) {
-    kept_.push_back(std::move(memory));
-    return;
-  }
+  if (!queue_.capturing) return hold(std::move(memory));
   using Hold = std::shared_ptr<void>;
   cudaUserObject_t object = nullptr;
   check(cudaUserObjectCreate(

@@ -25,6 +25,11 @@ struct Queue {
   uint64_t id = 0;  ///< The stream's or the capture's.
 
   bool operator==(const Queue&) const = default;
+
+  /// Tells queues apart in a `Memo`.
+  int64_t key() const {
+    return static_cast<int64_t>((id << 10 | device) << 1 | (capturing ? 1 : 0));
+  }
 };
 
 /// One call's hold on a device: makes it current, and keeps the memory that the call's work uses.
@@ -48,11 +53,17 @@ class Session {
   /// The same, until the session ends.
   template <class T>
   T* scratch(int64_t count) {
-    return static_cast<T*>(kept_.emplace_back(allocate(count * sizeof(T))).get());
+    auto memory = allocate(count * sizeof(T));
+    hold(memory);
+    return static_cast<T*>(memory.get());
   }
 
-  /// A lasting copy of host memory for this queue. One made in a capture serves every capture.
-  std::shared_ptr<void> upload(std::span<const std::byte> bytes);
+  /// Keeps what `allocate` gave, or its owner, until the session ends.
+  void hold(std::shared_ptr<const void> memory) { kept_.push_back(std::move(memory)); }
+
+  /// Lasting memory of `size` bytes for this queue, which begins with a copy of `bytes`. What is
+  /// made in a capture serves every capture.
+  std::shared_ptr<void> upload(std::span<const std::byte> bytes, size_t size);
 
   /// Keeps uploaded memory until the session ends, or for as long as the captured graph exists.
   void keep(std::shared_ptr<void> memory);
@@ -64,7 +75,7 @@ class Session {
   Queue queue_;
   cudaGraph_t graph_ = nullptr;
   CUcontext outer_ = nullptr;
-  std::vector<std::shared_ptr<void>> kept_;
+  std::vector<std::shared_ptr<const void>> kept_;
 };
 
 }  // namespace maskfuse::cuda

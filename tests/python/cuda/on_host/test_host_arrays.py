@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import maskfuse as mf
-from on_host import native
+from on_host import StandIn, native
 from oracle import Judge
 from problems import assert_same_bits, sized_problem
 
@@ -42,14 +42,59 @@ def test_a_scanned_array_acts_as_it_does_on_the_host(name, gpu):
     assert "survey_strip" in gpu.launches
 
 
-def test_a_scanned_array_combines_on_the_host(gpu):
-    array = random_array(70, 70)
-    problem = sized_problem(np.random.default_rng(0), torch.float16, (1, 1, 70, 70), head_size=8)
-    got, expected = (
-        gpu.run(problem, mask=mask, backward=False)["out"]
-        for mask in (gpu.scan(array) & native(mf.causal()), native(mf.from_dense(array.tril())))
-    )
-    assert_same_bits(got, expected, "out")
+KEEP = torch.stack([torch.arange(200) % 7 > 0, torch.arange(200) >= 130])[:, None, None]
+COMBINED = {  # Each takes what turns an array into a mask, beside the kernel that it needs.
+    "causal keys": (lambda scan: native(mf.causal()) & scan(KEEP), "clip_row"),
+    "sinks": (lambda scan: scan(KEEP) & native(mf.window(9) | mf.prefix([4, 140])), "clip_row"),
+    "two arrays": (lambda scan: scan(KEEP) & scan(random_array(1, 2, 150, 200)), "join_row"),
+    "dilated": (lambda scan: scan(KEEP) & native(mf.window(9, dilation=3)), "join_row"),
+    "or not": (lambda scan: ~scan(random_array(150, 200)) | native(mf.window(2)), "join_row"),
+    "nested": (
+        lambda scan: (
+            ((scan(KEEP) & native(mf.causal())) | scan(random_array(150, 200)))
+            & native(mf.window(99))
+            & native(mf.padding([200, 20], side="left"))
+        ),
+        "clip_row",
+    ),
+    "by way of the host": (lambda scan: (scan(KEEP) & native(mf.causal())).at([7]), "attend"),
+}
+
+
+@pytest.mark.parametrize("name", COMBINED)
+def test_scanned_arrays_combine_where_they_are(name):
+    gpu = StandIn("sm90" if name != "by way of the host" else "plain")
+    expression, kernel = COMBINED[name]
+    shape = (2, 2, 150, 200)
+    problem = sized_problem(np.random.default_rng(0), torch.float16, shape, kv_heads=1, head_size=8)
+    expected = gpu.run(problem, mask=expression(lambda array: native(mf.from_dense(array))))
+    mask = expression(gpu.scan)
+    for what, value in gpu.run(problem, mask=mask).items():
+        assert_same_bits(value, expected[what], what)
+    assert kernel in gpu.launches
+    gpu.launches = []
+    gpu.run(problem, mask=mask, backward=False)
+    assert not {"clip_row", "join_row", "survey_strip"} & set(gpu.launches)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_scanned_bias_hides_what_can_have_no_weight(dtype):
+    gpu, fill = StandIn("plain"), torch.finfo(dtype).min
+    shown = random_array(2, 1, 9, 300)
+    bias = torch.where(shown, torch.randn(shown.shape), 0).to(dtype).masked_fill(~shown, fill)
+    bias[:, :, 0, 5:] = -torch.inf
+    bias[:, :, 1, 7] = torch.nan
+    finite = bias != -torch.inf
+    filled = ~(shown & finite).any(-1, keepdim=True)
+    assert filled.any()
+    for gap, expected in [
+        ({}, finite),
+        ({"gap": torch.tensor([900.0])}, finite & (shown | filled | bias.isnan())),
+        ({"gap": torch.tensor([torch.nan])}, finite),
+    ]:
+        for layout in bias, bias.mT.contiguous().mT:
+            mask = mf.Mask(gpu.scan_bias(bias=layout, **gap))
+            np.testing.assert_array_equal(mask.dense(9, 300), expected)
 
 
 def test_more_parts_than_one_launch_merges(gpu):

@@ -7,7 +7,7 @@ import torch
 
 import maskfuse as mf
 from cache_machine import Machine
-from on_host import native
+from on_host import captured, native
 from problems import assert_same_bits
 
 PLAIN = pytest.mark.parametrize("family", ["plain"])
@@ -42,15 +42,6 @@ def _chosen_gpu(gpu):
 @PLAIN
 def test_every_operation_matches_plain_lists():
     Machine(3, "sinks and window", on_device, restored, attention).run(40)
-
-
-def captured(step):
-    cuda_on_host.begin_capture()
-    try:
-        results = step()
-    finally:
-        graph = cuda_on_host.end_capture()
-    return graph, results
 
 
 class Decoder:
