@@ -46,10 +46,6 @@ void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, con
   plain::merge(session, outs, lses, out, lse);
 }
 
-std::string why_not_sm90(const Problem& problem, Job /*job*/, std::span<const View> results) {
-  return sm90::why_not(Session(problem.q.device, *problem.cuda), problem, results);
-}
-
 std::string why_not_sm80(const Problem& problem, Job job, std::span<const View> /*results*/) {
   return sm80::why_not(Session(problem.q.device, *problem.cuda), problem, job);
 }
@@ -58,12 +54,18 @@ Work work_of_sm80(const Problem& problem) {
   return sm80::work(Session(problem.q.device, *problem.cuda), problem);
 }
 
+template <class Family>
+constexpr Kernel hopper_kernel(std::string_view name) {
+  return {.name = name,
+          .why_not = Family::why_not,
+          .work = Family::work,
+          .forward = forward<Family::forward>,
+          .backward = backward<Family::backward, false>};
+}
+
 constexpr std::array kKernels = {
-    Kernel{.name = "cuda-sm90",
-           .why_not = why_not_sm90,
-           .work = sm90::work,
-           .forward = forward<sm90::forward>,
-           .backward = backward<sm90::backward, false>},
+    hopper_kernel<sm90::Family<true>>("cuda-sm90-trial"),  // Only on request.
+    hopper_kernel<sm90::Family<false>>("cuda-sm90"),
     Kernel{.name = "cuda-sm80",
            .why_not = why_not_sm80,
            .work = work_of_sm80,
@@ -84,11 +86,11 @@ bool is_built() { return true; }
 
 std::span<const Kernel> kernels(std::string_view call, Device /*device*/) {
   const char* const name = std::getenv("MASKFUSE_CUDA_KERNEL");
-  if (name == nullptr || *name == '\0') return kKernels;
+  if (name == nullptr || *name == '\0') return std::span(kKernels).subspan(1);
   const auto first = std::ranges::find(kKernels, name, &Kernel::name);
   if (first == kKernels.end()) {
     fail(call, ": MASKFUSE_CUDA_KERNEL is ", name,
-         "; it must be cuda-sm90, cuda-sm80 or cuda-plain");
+         "; it must be cuda-sm90-trial, cuda-sm90, cuda-sm80 or cuda-plain");
   }
   return {first, kKernels.end()};
 }

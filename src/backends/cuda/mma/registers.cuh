@@ -28,6 +28,11 @@ __device__ inline float with_alibi(float element, float slope, int32_t query, in
   return fmaf(-slope, fabsf(static_cast<float>(query - key)), element);
 }
 
+/// −inf hides, even NaN.
+__device__ inline float with_bias(float element, float bias) {
+  return bias == -INFINITY ? bias : element + bias;
+}
+
 /// Two 16-bit numbers in one register.
 template <class T>
 struct Pair;

@@ -14,11 +14,14 @@ inline constexpr int kForwardQueries = 128;
 inline constexpr int kDecodeRows = 64;
 
 /// The keys that one copy takes: as many as lie evenly spaced, wherever a tile begins.
-constexpr int keys_per_copy(const KeyStore& store) {
-  if (store.kind != KeyStore::Kind::kPaged || store.table.shape[1] == 1) return kTileKeys;
-  const auto rows = static_cast<int>(store.slab_rows % kTileKeys) | kTileKeys;
+constexpr int keys_per_copy(const KeyStore& store, int tile_keys = kTileKeys) {
+  if (store.kind != KeyStore::Kind::kPaged || store.table.shape[1] == 1) return tile_keys;
+  const auto rows = static_cast<int>(store.slab_rows % tile_keys) | tile_keys;
   return rows & -rows;
 }
+
+/// Forward's sums leave room for fewer keys at the largest head size.
+constexpr int forward_keys(int channels) { return channels == 256 ? 64 : kTileKeys; }
 
 /// Backward's accumulators leave room for fewer queries at the larger head size.
 constexpr int backward_queries(int channels) { return channels == 64 ? 128 : 64; }
@@ -26,8 +29,9 @@ constexpr int backward_queries(int channels) { return channels == 64 ? 128 : 64;
 /// Which instantiation of a kernel a call takes.
 struct Variant {
   DType dtype;
-  int channels;  ///< 64 or 128. Smaller heads are padded with zeros on their way in.
-  bool options;  ///< Softcap, ALiBi or dropout.
+  int channels;  ///< 64 or 128, or on trial 96, 192 or 256. Smaller heads are padded with zeros.
+  bool options;  ///< Softcap, ALiBi or dropout, or on trial a bias.
+  bool on_trial = false;
 };
 
 /// A score is `unit` times an element, which is q·k, or tanh(`squash` · q·k) under a softcap.
@@ -35,6 +39,7 @@ struct Units {
   float unit;
   float log2_unit;
   float squash;  ///< 0 without a softcap.
+  float factor;  ///< With a bias the unit is 1, and the elements are first multiplied by this.
 };
 
 struct ForwardArguments {
@@ -72,6 +77,8 @@ struct BackwardArguments {
 };
 
 void launch_forward(Session& session, const Variant& variant, const ForwardArguments& arguments);
+
+void launch_trial(Session& session, const Variant& variant, const ForwardArguments& arguments);
 
 /// Attends to the parts, then joins them into `out` and `arguments.lse`.
 void launch_decode(Session& session, const Variant& variant, const ForwardArguments& arguments,

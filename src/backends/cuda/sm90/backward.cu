@@ -52,8 +52,12 @@ void launch_backward(Session& session, const Variant& variant, const BackwardArg
     const auto scratch = scratch_for<Bare::kQueries>(session, entries);
     launch(session, begin_backward<T, kChannels>, {entries, kEndThreads}, arguments, scratch);
     launch_find_peaks(session, variant, arguments, scratch.numbers, entries);
-    launch(session, variant.options ? backward_kernel<WithOptions> : backward_kernel<Bare>,
-           {blocks, kBackwardThreads, sizeof(typename Bare::Shared)}, arguments, scratch);
+    auto* kernel = variant.options ? backward_kernel<WithOptions> : backward_kernel<Bare>;
+    if constexpr (kChannels == 128 && std::is_same_v<T, cutlass::bfloat16_t>) {
+      if (variant.channels == 96) kernel = backward_kernel<BackwardLayout<T, 96, false>>;
+    }
+    launch(session, kernel, {blocks, kBackwardThreads, sizeof(typename Bare::Shared)}, arguments,
+           scratch);
     launch(session, end_backward<T, kChannels>, {entries, kEndThreads}, arguments, scratch);
   });
 }

@@ -38,8 +38,9 @@ class BackwardConsumer {
  private:
   using T = typename Layout::T;
   static constexpr int kChannels = Layout::kChannels;
+  static constexpr int kDepth = Layout::kDepth;
   static constexpr int kQueries = Layout::kQueries;
-  using Sums = Accumulator<kChannels>;
+  using Sums = Accumulator<kDepth>;
   using Pairs = Accumulator<kQueries>;
 
   __device__ int group() const { return warp_ / kGroupWarps; }
@@ -57,9 +58,9 @@ class BackwardConsumer {
 
     Pairs scores;
     Pairs d_weights;
-    multiply<kChannels>(scores, rows_of(k, group() * kGroupRows), rows_of(q));
-    multiply<kChannels>(d_weights, rows_of(shared_.v[slot_.index], group() * kGroupRows),
-                        rows_of(d_out));
+    multiply<kDepth>(scores, rows_of(k, group() * kGroupRows), rows_of(q));
+    multiply<kDepth>(d_weights, rows_of(shared_.v[slot_.index], group() * kGroupRows),
+                     rows_of(d_out));
     Rounded<T, kQueries> weights;
     Rounded<T, kQueries> d_scores;
     weigh(scores, d_weights, partial);
@@ -180,7 +181,7 @@ class BackwardConsumer {
     shared_.job_ring.release(slot_.index);
     const auto store = [&](Sums& sums, double factor, int exchange, const CUtensorMap& map) {
       sums.for_each([&](float& sum, int) { sum = fmaf(sum, static_cast<float>(factor), 0.0F); });
-      Rounded<T, kChannels> rounded;
+      Rounded<T, kDepth> rounded;
       rounded.assign(sums);
       shared_.exchange[exchange].store(warp_row(), rounded, map, first);
     };

@@ -86,7 +86,8 @@ struct alignas(16) QueryTile {
 template <class Element, int kHeadSize, bool kWithOptions>
 struct BackwardLayout {
   using T = Element;
-  static constexpr int kChannels = kHeadSize;
+  static constexpr int kDepth = kHeadSize;
+  static constexpr int kChannels = round_up(kHeadSize, kPanelColumns);
   static constexpr bool kOptions = kWithOptions;
   static constexpr int kQueries = backward_queries(kChannels);
 

@@ -41,11 +41,11 @@ class ForwardConsumer {
   using T = typename Layout::T;
   using Kind = ForwardJob::Kind;
   using Rows = ForwardRows<Layout>;
-  using Scores = Accumulator<kTileKeys>;
-  using Weights = Rounded<T, kTileKeys>;
-  using Sums = Accumulator<Layout::kChannels>;
+  using Scores = Accumulator<Layout::kKeys>;
+  using Weights = Rounded<T, Layout::kKeys>;
+  using Sums = Accumulator<Layout::kValues>;
 
-  __device__ ForwardJob& job() const { return shared_.jobs[slot_.index]; }
+  __device__ auto& job() const { return shared_.jobs[slot_.index]; }
   __device__ Kind uniform_kind() const { return Kind{uniform(static_cast<int>(job().kind))}; }
 
   __device__ void wait_for_turn() const {
@@ -99,8 +99,8 @@ class ForwardConsumer {
   }
 
   __device__ __forceinline__ void begin_scores(Scores& scores) {
-    multiply<Layout::kChannels>(scores, rows_of(shared_.q[slot_.index], group_ * kGroupRows),
-                                rows_of(shared_.k[k_stage_.index]));
+    multiply<Layout::kDepth>(scores, rows_of(shared_.q[slot_.index], group_ * kGroupRows),
+                             rows_of(shared_.k[k_stage_.index]));
   }
 
   /// Waits for the scores, while kRunning later products go on, and turns them into weights.
@@ -163,15 +163,28 @@ class ForwardConsumer {
 
     // Adding zero makes a zero positive, whatever sign the hidden terms gave it.
     sums.for_each([&](float& sum, int i) { sum = fmaf(sum, factors[half_of(i)], 0.0F); });
-    Rounded<T, Layout::kChannels> out;
+    Rounded<T, Layout::kValues> out;
     out.assign(sums);
     unrolled<out.kCount>([&](int i) { out.pairs[i] &= kept_bits[i % 2]; });
-    if (!asks_for_retry(out.has_non_finite())) {
-      shared_.q[slot_.index].store(warp_row_, out, arguments_.out_map,
-                                   Layout::query_in(arguments_, job(), warp_row_));
-    }
+    if (!asks_for_retry(out.has_non_finite())) store(out);
     if (uniform_kind() == Kind::kRetry) wait_for_stores();
     stored_slot_ = slot_.index;
+    if (Layout::kJobs == 1) release_stored();
+  }
+
+  __device__ __forceinline__ void store(const Rounded<T, Layout::kValues>& out) {
+    const RowIndex first = Layout::query_in(arguments_, job(), warp_row_);
+    if (!Layout::kEdges ||
+        first.row + kWarpRows <= Layout::corner_of(arguments_, job()).end_query) {
+      return shared_.q[slot_.index].store(warp_row_, out, arguments_.out_map, first);
+    }
+    unrolled<Layout::kValues / 4>([&](int pair) {  // A copy would overwrite the next job's rows.
+      const auto [sample, head, query] = query_of(pair % 2);
+      const int column = column_of(lane(), 2 * pair);
+      if (query >= arguments_.call.queries || column >= arguments_.out.shape[3]) return;
+      *reinterpret_cast<uint32_t*>(address_of<T>(arguments_.out, sample, head, query, column)) =
+          out.pairs[pair];
+    });
   }
 
   __device__ __forceinline__ void finish_part(Sums& sums, Weights& weights, const Rows& rows,
@@ -186,7 +199,7 @@ class ForwardConsumer {
       Layout::sums_of(arguments_, result) = {softmax.peak[half], total};
       if (total == 0.0F) return;
       float* const row = address_of<float>(arguments_.out, result.sample, result.head, result.row);
-      unrolled<Layout::kChannels / 8>([&](int eighth) {
+      unrolled<Layout::kValues / 8>([&](int eighth) {
         const int i = 4 * eighth + 2 * half;
         if (8 * eighth >= arguments_.out.shape[3]) return;
         *reinterpret_cast<float2*>(row + column_of(lane(), i)) = {sums.at[i], sums.at[i + 1]};

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(Layout::kThreads, 1)
     shared.k_ring.init(1, kConsumerWarps);
     shared.v_ring.init(1, kConsumerWarps);
     shared.v_to_clean.init(1);
-    for (ForwardJob& job : shared.jobs) job = {ForwardJob::Kind::kPause};
+    for (auto& job : shared.jobs) job = {ForwardJob::Kind::kPause};
     publish_shared();
   }
   __syncthreads();
@@ -30,8 +30,8 @@ __global__ void __launch_bounds__(Layout::kThreads, 1)
     if (warp == 0) {
       ForwardProducer<Layout>(arguments, shared).run();
     } else if (!Layout::kDecode) {
-      fill_empty_blocks(arguments, (warp - 1) * gridDim.x + blockIdx.x,
-                        (kGroupWarps - 1) * gridDim.x);
+      fill_empty_blocks<Layout>(arguments, (warp - 1) * gridDim.x + blockIdx.x,
+                                (kGroupWarps - 1) * gridDim.x);
     }
   } else {
     if (!Layout::kDecode) cutlass::arch::warpgroup_reg_alloc<kConsumerRegisters>();

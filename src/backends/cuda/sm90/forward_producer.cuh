@@ -17,7 +17,7 @@ class ForwardProducer {
     Cursor<Layout::kJobs> slot;
     for (int pauses = 0; pauses < Layout::kJobs; slot.advance()) {
       shared_.job_ring.wait_drained(slot);
-      ForwardJob job = shared_.jobs[slot.index];
+      Job job = shared_.jobs[slot.index];
       if (job.kind == Kind::kRetry) restore_non_finite<Layout>(arguments_, job);
       if (job.kind == Kind::kFirstTry && job.spoiled) {
         job.kind = Kind::kRetry;
@@ -34,6 +34,7 @@ class ForwardProducer {
 
  private:
   using Kind = ForwardJob::Kind;
+  using Job = typename Layout::Job;
   using Path = typename Layout::Path;
 
   /// A block's first ticket is its own number. Each ticket that is a task leads to one more draw,
@@ -45,12 +46,9 @@ class ForwardProducer {
     return gridDim.x + uniform(lane() == 0 ? atomicInc(schedule.counter, schedule.tasks - 1) : 0);
   }
 
-  __device__ ForwardJob next_job() {
+  __device__ Job next_job() {
     while ((ticket_ = draw_ticket()) < arguments_.schedule.tasks) {
-      const Task task = arguments_.schedule.task(ticket_);
-      const int32_t heads = Layout::kDecode ? arguments_.split.heads : 1;
-      ForwardJob job = {Kind::kFirstTry, task.sample,
-                        task.kv_head * arguments_.call.group + task.member * heads, task.block};
+      Job job = Layout::job_of(arguments_, arguments_.schedule.task(ticket_));
       job.tiles = Path(arguments_, job).tiles();
       if (job.tiles > 0) return job;
       if (Layout::kDecode) mark_part_empty(job);
@@ -58,7 +56,7 @@ class ForwardProducer {
     return {Kind::kPause};
   }
 
-  __device__ void mark_part_empty(const ForwardJob& job) {
+  __device__ void mark_part_empty(const Job& job) {
     for (int row = lane(); row < arguments_.split.heads * arguments_.call.queries;
          row += kWarpSize) {
       const RowIndex query = Layout::query_in(arguments_, job, row);
@@ -67,7 +65,7 @@ class ForwardProducer {
     }
   }
 
-  __device__ void hand_over(const ForwardJob& job, Cursor<Layout::kJobs> slot) {
+  __device__ void hand_over(const Job& job, Cursor<Layout::kJobs> slot) {
     __syncwarp();
     if (lane() != 0) return;
     shared_.jobs[slot.index] = job;
@@ -81,13 +79,13 @@ class ForwardProducer {
   }
 
   /// Values follow their keys by one tile, which is the order in which the consumers need them.
-  __device__ __forceinline__ void load_tiles(const ForwardJob& job) {
+  __device__ __forceinline__ void load_tiles(const Job& job) {
     const int32_t kv_head = job.head / arguments_.call.group;
     const auto first_key = [&](const KeyTile& tile) {
-      return RowIndex{job.sample, kv_head, tile.block * kTileKeys};
+      return RowIndex{job.sample, kv_head, Layout::first_key(arguments_, job, tile.block)};
     };
     const auto load_values_of = [&](const KeyTile& tile) {
-      load_values(first_key(tile), job.kind == Kind::kRetry && tile.partial);
+      load_values(first_key(tile), job.kind == Kind::kRetry && may_hide<Layout>(arguments_, tile));
     };
     KeyTile last = {-1};
     Path(arguments_, job).for_each([&](const KeyTile& tile) {
@@ -116,8 +114,9 @@ class ForwardProducer {
     if (lane() == 0) filled.arrive();
   }
 
-  __device__ __forceinline__ void load(typename Layout::Keys& tile, const CUtensorMap& map,
-                                       const RowIndex& first, Barrier& arrived) const {
+  template <class AnyTile>
+  __device__ __forceinline__ void load(AnyTile& tile, const CUtensorMap& map, const RowIndex& first,
+                                       Barrier& arrived) const {
     __syncwarp();  // No lane may still be waiting on a barrier that is about to move on.
     if (lane() != 0) return;
     arrived.arrive_and_expect_tx(sizeof tile);
@@ -136,30 +135,30 @@ class ForwardProducer {
 };
 
 /// This warp is number `warp` of the `warps` that share the work.
-__device__ inline void fill_empty_blocks(const ForwardArguments& arguments, uint32_t warp,
-                                         uint32_t warps) {
+template <class Layout>
+__device__ void fill_empty_blocks(const ForwardArguments& arguments, uint32_t warp,
+                                  uint32_t warps) {
   const Schedule& schedule = arguments.schedule;
-  const auto first_row = [&](uint32_t number) {
-    const Task task = schedule.grid[number];
-    return RowIndex{task.sample, task.kv_head * arguments.call.group + task.member,
-                    task.block * kForwardQueries};
+  const auto job_of = [&](uint32_t number) {
+    return Layout::job_of(arguments, schedule.grid[number]);
   };
   const auto is_empty = [&](uint32_t number) {
     if (number >= schedule.grid.count()) return false;
-    const RowIndex first = first_row(number);
-    return schedule.by_query.of(first.sample, first.head, first.row / kForwardQueries).empty();
+    const auto job = job_of(number);
+    return schedule.by_query.of(job.sample, job.head, job.block).empty();
   };
 
   for (uint32_t base = warp; base < schedule.grid.count(); base += warps * kWarpSize) {
     uint32_t empty = __ballot_sync(kWholeWarp, is_empty(base + lane() * warps));
     for (; empty != 0; empty &= empty - 1) {
-      const RowIndex first = first_row(base + (__ffs(empty) - 1) * warps);
-      clear_rows(arguments.out, first, kForwardQueries, lane(), kWarpSize);
+      const auto job = job_of(base + (__ffs(empty) - 1) * warps);
+      const auto [first, end, first_key] = Layout::corner_of(arguments, job);
+      clear_rows<(Layout::kValues > 128)>(arguments.out, {job.sample, job.head, first}, end - first,
+                                          lane(), kWarpSize);
       if (arguments.lse.data == nullptr) continue;
-      const float sink = sink_of<float>(arguments.call.scoring.sinks, first.head);
-      const int32_t end = min(first.row + kForwardQueries, arguments.call.queries);
-      for (int32_t row = first.row + lane(); row < end; row += kWarpSize) {
-        *address_of<float>(arguments.lse, first.sample, first.head, row) = sink;
+      const float sink = sink_of<float>(arguments.call.scoring.sinks, job.head);
+      for (int32_t row = first + lane(); row < end; row += kWarpSize) {
+        *address_of<float>(arguments.lse, job.sample, job.head, row) = sink;
       }
     }
   }

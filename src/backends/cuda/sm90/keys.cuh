@@ -21,14 +21,13 @@ __device__ inline RowIndex stored_at(const Call& call, const RowIndex& key) {
 }
 
 /// `Tile::load` for the keys from `first` on. A page that does not exist reads as zero.
-template <class T, int kChannels>
-__device__ __forceinline__ void load_keys(Tile<T, kTileKeys, kChannels>& tile,
-                                          const CUtensorMap& map, const Call& call,
-                                          const RowIndex& first, Barrier& arrived,
+template <class T, int kKeys, int kChannels>
+__device__ __forceinline__ void load_keys(Tile<T, kKeys, kChannels>& tile, const CUtensorMap& map,
+                                          const Call& call, const RowIndex& first, Barrier& arrived,
                                           CacheHint hint = CacheHint::EVICT_NORMAL) {
   if (call.store.kind == KeyStore::Kind::kStrided) return tile.load(map, first, arrived, hint);
 #pragma unroll 1
-  for (int row = 0; row < kTileKeys; row += keys_per_copy(call.store)) {
+  for (int row = 0; row < kKeys; row += keys_per_copy(call.store, kKeys)) {
     tile.load(map, stored_at(call, {first.sample, first.head, first.row + row}), arrived, hint,
               row);
   }

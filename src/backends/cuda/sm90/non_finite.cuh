@@ -8,6 +8,23 @@
 
 namespace maskfuse::cuda::sm90 {
 
+template <class Layout>
+__device__ bool may_hide(const ForwardArguments& arguments, const KeyTile& tile) {
+  return tile.partial || (Layout::kBias && arguments.call.scoring.has_bias());
+}
+
+/// Those of `keys`, the bits of 64 from `first` on, that the bias does not hide from a query.
+__device__ inline Word left_by_bias(const ConstView& bias, const RowIndex& query, int32_t first,
+                                    Word keys) {
+#pragma unroll 1
+  for (Word left = keys; left != 0 && bias.data != nullptr; left &= left - 1) {
+    const int bit = __ffsll(left) - 1;
+    if (get<float>(bias, query.sample, query.head, query.row, first + bit) == -kInfinity<float>)
+      keys ^= Word{1} << bit;
+  }
+  return keys;
+}
+
 template <class T, int kRows, int kColumns>
 __device__ void clear_non_finite(Tile<T, kRows, kColumns>& tile) {
   auto* const chunks = &tile.chunks[0][0][0];
@@ -72,20 +89,22 @@ __device__ void add_non_finite(const Call& call, const RowIndex& first, Word row
 
 /// To be called once a retry's output has been stored.
 template <class Layout>
-__device__ void restore_non_finite(const ForwardArguments& arguments, const ForwardJob& job) {
+__device__ void restore_non_finite(const ForwardArguments& arguments,
+                                   const typename Layout::Job& job) {
   using T = typename Layout::T;
   const Call& call = arguments.call;
   typename Layout::Path(arguments, job).for_each([&](const KeyTile& tile) {
-    constexpr int kWords = kTileKeys / kWordBits;
 #pragma unroll 1
-    for (int word = tile.block * kWords; tile.partial && word < (tile.block + 1) * kWords; ++word) {
-      const RowIndex first = {job.sample, job.head / call.group, word * kWordBits};
+    for (int key = 0; may_hide<Layout>(arguments, tile) && key < Layout::kKeys; key += kWordBits) {
+      const RowIndex first = {job.sample, job.head / call.group,
+                              Layout::first_key(arguments, job, tile.block) + key};
       const Word spoiled = non_finite_rows<T>(call, first);
 #pragma unroll 1
       for (int base = 0; spoiled != 0 && base < Layout::kRows; base += kWarpSize) {
-        const Row row =
-            Layout::plan_row(arguments, Layout::query_in(arguments, job, base + lane()));
-        const Word seen = spoiled & arguments.schedule.plan.word(row, word);
+        const RowIndex own = Layout::query_in(arguments, job, base + lane());
+        Word seen =
+            spoiled & Layout::word_at(arguments, Layout::plan_row(arguments, own), first.row);
+        if (Layout::kBias) seen = left_by_bias(call.scoring.bias, own, first.row, seen);
 #pragma unroll 1
         for (uint32_t left = __ballot_sync(kWholeWarp, seen != 0); left != 0; left &= left - 1) {
           const int owner = __ffs(left) - 1;

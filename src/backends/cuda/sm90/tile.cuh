@@ -86,7 +86,7 @@ struct alignas(1024) Tile {
     publish_shared();
     __syncwarp();
     if (lane() != 0) return;
-    unrolled<kWidth / kPanelColumns>([&](int panel) {
+    unrolled<ceil_div(kWidth, kPanelColumns)>([&](int panel) {
       cute::SM90_TMA_STORE_4D::copy(&map, chunks[panel][first_row], panel * kPanelColumns, to.row,
                                     to.head, to.sample);
     });
@@ -106,11 +106,12 @@ struct alignas(1024) Tile {
 };
 
 /// `threads` threads, of which this is number `thread`, clear up to `rows` rows of a mappable
-/// array.
-__device__ inline void clear_rows(const View& array, const RowIndex& first, int rows, int thread,
-                                  int threads) {
+/// array, which has up to 128 columns, or with kWide 256.
+template <bool kWide = false>
+__device__ void clear_rows(const View& array, const RowIndex& first, int rows, int thread,
+                           int threads) {
   constexpr int kChunkColumns = 8;
-  const int lanes_per_row = array.shape[3] > kPanelColumns ? 16 : 8;
+  const int lanes_per_row = kWide ? 32 : array.shape[3] > kPanelColumns ? 16 : 8;
   const int column = thread % lanes_per_row * kChunkColumns;
   if (column >= array.shape[3]) return;
   const int end = min(first.row + rows, static_cast<int>(array.shape[2]));
