@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from maskfuse import _native
+from maskfuse import _cuda, _native
 from maskfuse._arrays import is_plain_on_host
 from maskfuse._tracing import tracing
 from maskfuse.masks.constructors import causal, from_dense
@@ -65,12 +65,22 @@ def mask_and_bias(tensor: Tensor, scores: Scores | None = None) -> tuple[Mask, T
         return Mask(_native.Mask()), None if tensor.dtype == torch.bool else tensor
     if tensor.dtype == torch.bool:
         return from_dense(tensor), None
+    if not tracing() and type(tensor) is Tensor and _native.has_cuda and tensor.is_cuda:
+        return _scanned_on_gpu(tensor.detach(), scores), tensor
     if tracing() or not is_plain_on_host(tensor):  # Its values are unknown, or not worth a wait.
         return from_dense(_shown(tensor.detach(), scores)), tensor
     native, adds, gap = _native.from_bias(tensor, scores is not None)
     if scores is not None and gap < _BEYOND_ANY_SCORE and not gap > scores.span():
         native, adds, _ = _native.from_bias(tensor, False)
     return Mask(native), tensor if adds or calls.is_differentiated(tensor) else None
+
+
+def _scanned_on_gpu(bias: Tensor, scores: Scores | None) -> Mask:
+    gap = None if scores is None else scores.span()
+    if gap is not None:
+        is_number = isinstance(gap, float)
+        gap = bias.new_full((1,), gap, dtype=torch.float32) if is_number else gap.reshape(1)
+    return Mask(_native.scan_bias_on_device(bias, gap, _cuda.context(bias)))
 
 
 def _shown(bias: Tensor, scores: Scores | None) -> Any:
