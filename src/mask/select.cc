@@ -87,6 +87,7 @@ class Selection final : public Rule {
     static_cast<MaskExtents&>(traits) = inner;
     traits.queries = queries;
     traits.keys = keys;
+    traits.grid = inner.grid;
     traits.by_sample |= inner.batch != 1;  // Offsets that the whole ignores still give positions.
     traits.places = traits.places_queries = traits.selects = true;
     traits.depth = inner.depth + 1;

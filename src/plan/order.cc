@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
+
+#include "mask/standing.h"
+#include "maskfuse/limits.h"
 
 namespace maskfuse {
 namespace {
@@ -10,53 +14,49 @@ namespace {
 // So 8 queries are 2 × 4 of a plane, and 64 are 16 × 4 of it or 4 × 4 × 4 of a volume.
 constexpr int64_t kColumnWidth = 4;
 
-/// Coordinates that share a residue under dilation.
-struct Stretch {
-  int64_t first;
-  int64_t count;
-};
+using Axes = std::array<GridAxis, 3>;
 
-std::vector<Stretch> stretches(const GridAxis& axis, int64_t width) {
-  std::vector<Stretch> all;
-  for (int64_t residue = 0; residue < std::min(axis.dilation, axis.length); ++residue) {
-    for (int64_t x = residue; x < axis.length; x += width * axis.dilation)
-      all.push_back({x, std::min(width, (axis.length - x - 1) / axis.dilation + 1)});
+bool is_seen_along(const GridAxis& axis) { return axis.size > 1; }
+
+/// A number that the tokens of one column share. Under dilation they also share their residues.
+int64_t column_of(int64_t token, const Axes& axes, int64_t along) {
+  int64_t column = 0;
+  int64_t unit = 1;
+  for (int a = 2; a >= 0 && token > 0; --a) {
+    const GridAxis& axis = axes[a];
+    const int64_t x = token % axis.length;
+    const int64_t steps = x / axis.dilation;
+    const int64_t across = a == along ? 0 : is_seen_along(axis) ? steps / kColumnWidth : steps;
+    column += unit * (x % axis.dilation * axis.length + across);
+    unit *= axis.length * axis.length;
+    token /= axis.length;
   }
-  return all;
+  return column;
 }
 
 }  // namespace
 
-std::vector<int32_t> order_queries(std::span<const GridAxis> grid, int64_t queries) {
-  const auto is_seen_along = [](const GridAxis& axis) { return axis.size > 1; };
-  std::array<GridAxis, 3> axes;
-  std::ranges::copy_backward(grid, axes.end());
-  if (axes[2].length == 0) axes[2].length = queries;
+std::vector<int32_t> order_queries(const Rule& rule, const MaskShape& shape) {
+  Axes axes;
+  std::ranges::copy_backward(rule.traits().grid, axes.end());
   const auto along = std::ranges::find_if(axes, is_seen_along) - axes.begin();
+  if (along == 3 || (along == 2 && axes[2].dilation == 1) || shape.batch == 0) return {};
   const int64_t tokens = axes[0].length * axes[1].length * axes[2].length;
-  if (along == 3 || (along == 2 && axes[2].dilation == 1) || tokens != queries) return {};
+  if (tokens != 0 && tokens != shape.queries && !rule.traits().selects) return {};
+  if (tokens == 0) axes[2].length = kMaxLength;
 
-  std::array<std::vector<Stretch>, 3> cuts;
-  for (int a = 0; a < 3; ++a)
-    cuts[a] = stretches(axes[a], a == along ? tokens : is_seen_along(axes[a]) ? kColumnWidth : 1);
+  std::vector<std::tuple<int64_t, int32_t, int32_t>> places;  // Column, token and query.
+  places.reserve(shape.queries);
+  const Standing standing(rule, Frame(0, shape.queries, shape.keys));
+  standing.whole_queries.map().for_each_run(
+      0, shape.queries, [&](int64_t query, int64_t count, int64_t token) {
+        for (int64_t n = 0; n < count; ++n)
+          places.emplace_back(column_of(token + n, axes, along), token + n, query + n);
+      });
+  std::ranges::stable_sort(places);
   std::vector<int32_t> order;
-  order.reserve(tokens);
-  const auto add_column = [&](const Stretch& x, const Stretch& y, const Stretch& z) {
-    for (int64_t i = 0; i < x.count; ++i) {
-      for (int64_t j = 0; j < y.count; ++j) {
-        const int64_t line =
-            (x.first + i * axes[0].dilation) * axes[1].length + y.first + j * axes[1].dilation;
-        for (int64_t k = 0; k < z.count; ++k)
-          order.push_back(
-              static_cast<int32_t>(line * axes[2].length + z.first + k * axes[2].dilation));
-      }
-    }
-  };
-  for (const Stretch& x : cuts[0]) {
-    for (const Stretch& y : cuts[1]) {
-      for (const Stretch& z : cuts[2]) add_column(x, y, z);
-    }
-  }
+  order.reserve(places.size());
+  for (const auto& place : places) order.push_back(std::get<2>(place));
   return order;
 }
 

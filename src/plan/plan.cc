@@ -22,7 +22,7 @@ Plan::Plan(const Rule& rule, const MaskShape& shape)
   Table table = tabulate(rule, shape);
   rows_ = std::move(table.rows);
   pool_ = std::move(table.pool).release();
-  query_order_ = order_queries(rule.traits().grid, shape.queries);
+  query_order_ = order_queries(rule, shape);
   int64_t keys = 0;
   for (int64_t row = 0; row < rows_.size(); ++row) {
     if (!rows_.repeats(row)) keys = spanned_keys(rows_[row]);

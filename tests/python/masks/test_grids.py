@@ -60,3 +60,12 @@ def test_a_plan_takes_a_few_bytes_a_token(mask, length, keys_seen):
 def test_bad_grids(build, error, pattern):
     with pytest.raises(error, match=pattern):
         build()
+
+
+@pytest.mark.parametrize(
+    "mask", [mf.window(127, dilation=8), mf.neighborhood((64, 64), 13, dilation=2)], ids=repr
+)
+def test_a_selection_wastes_no_more_work_than_its_whole(mask):
+    x, rows = np.zeros((1, 1, 4096, 1), np.float32), np.r_[3000:4096, 100:1200]
+    part = mf.explain(x[:, :, rows], x, x, mask.select(4096, 4096, rows))
+    assert part.visible_share > 0.8 * mf.explain(x, x, x, mask).visible_share
