@@ -31,6 +31,10 @@ def make_groups():
     GROUPS.update({count: distributed.new_group(list(range(count))) for count in (1, 2, 3, 4)})
 
 
+def use_target(name):
+    _native.set_simd_target(name)
+
+
 def random_problem(seed):
     rng = np.random.default_rng(seed)
     length = int(rng.integers(*pick(rng, (1, 9), (9, 200), (200, 400), (550, 700))))

@@ -8,6 +8,7 @@ import sharded_results
 import sharded_training
 import torch
 
+from maskfuse import _native
 from maskfuse.tools.bench.ranks import run, started, submit
 
 IMPORTS = ("transformers.models.llama.modeling_llama", "torch.distributed.fsdp", "pytest")
@@ -33,6 +34,14 @@ def test_a_group_of_one(ranks):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
 def test_large_scores(ranks, dtype):
     run(ranks[:3], sharded_results.check_large_scores, dtype, 3)
+
+
+def test_the_reference_kernel(ranks):
+    run(ranks[:2], sharded_results.use_target, "reference")
+    try:
+        run(ranks[:2], sharded_results.check_large_scores, torch.float64, 2)
+    finally:
+        run(ranks[:2], sharded_results.use_target, _native.simd_target())
 
 
 @pytest.mark.parametrize("seed", range(100, 112))
