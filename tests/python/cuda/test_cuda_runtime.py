@@ -126,6 +126,15 @@ def test_a_graph_scans_its_array_on_each_replay(q_len, dtype):
         assert_equal(results, step())
 
 
+def test_a_graph_combines_its_arrays_on_each_replay():
+    inputs, keep = qkv(2, 2, 300, 300), random_array(2, 1, 1, 300)
+    graph, out = captured(lambda: mf.attention(*inputs, mf.causal() & ~mf.from_dense(keep)))
+    for _ in range(2):
+        keep.logical_not_()
+        graph.replay()
+        assert_equal([out], [mf.attention(*inputs, mf.causal() & mf.from_dense(~keep.cpu()))])
+
+
 @each_path
 def test_each_replay_drops_other_weights(q_len, dtype):
     q, k, v = qkv(1, 2, q_len, 300, dtype=dtype)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from problems import LAYOUTS, random_problem, sized_problem
-from random_masks import MaskMaker, pick
+from random_masks import MaskMaker, call, pick
 
 
 def tensor_core_problem(seed):
@@ -49,3 +49,41 @@ def small_problem(index):
         return batch * heads * np.prod(np.ceil(np.array([*lengths, channels]) / 64)) <= 60
 
     return next(islice(filter(is_small, map(random_problem, count())), index, None))
+
+
+PACKED = call("&", call("causal"), call("documents", lengths=[21, 150, 0, 70, 33]))
+OPTIONS = {"alibi": torch.tensor([0.1]), "softcap": 5.0, "dropout": 0.25, "seed": 3}
+
+
+def _bias(dtype):
+    """Has scattered −inf, a row of nothing else, and a row of the least finite number."""
+    values = torch.randn((290, 290), generator=torch.Generator().manual_seed(0)).to(dtype)
+    values[values < -1] = values[3] = -torch.inf
+    values[40] = torch.finfo(dtype).min
+    return values
+
+
+TRIALS = {
+    "64 at edges": (64, 24, PACKED, OPTIONS),
+    "96": (96, 96, PACKED, {"sinks": torch.ones(1)}),
+    "128 in a window": (128, 128, call("window", 70, 9), {}),
+    "128 with a bias": (104, 128, None, {"bias": _bias(torch.bfloat16)}),
+    "64 with a float32 bias": (40, 64, call("causal"), OPTIONS | {"bias": _bias(torch.float32)}),
+    "192 with 128": (192, 128, PACKED, {}),
+    "256": (256, 256, call("&", call("window", 99), call("padding", [150], queries=True)), {}),
+    "200 on the grid": (8, 200, call("window", 30, dilation=5), {}),
+}
+
+
+def trial_problem(name):
+    """For the Hopper kernels that are on trial."""
+    head_size, value_size, expression, options = TRIALS[name]
+    return sized_problem(
+        np.random.default_rng(0),
+        torch.bfloat16,
+        (1, 1, 290, 290),
+        head_size=head_size,
+        value_size=value_size,
+        expression=expression,
+        options=options,
+    )
