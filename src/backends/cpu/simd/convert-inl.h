@@ -110,13 +110,29 @@ HWY_FLATTEN inline void narrow(const ConstMatrix from, const Real* factors, cons
   });
 }
 
-/// Each round of unzipping rotates the bits of an element's index by one place. A function of its
-/// own, or the compiler keeps every row's address on the stack.
+/// A function of its own, or the compiler keeps every row's address on the stack.
 template <bool kWhole>
 HWY_FLATTEN HWY_NOINLINE void transpose_square(ConstMatrix from, int rows, Matrix to) {
   std::array<Vector, kWidth> square;
   unrolled<kWidth>(
       [&](int i) HWY_ATTR { square[i] = kWhole || i < rows ? load(from[i]) : hn::Zero(kReals); });
+#if HWY_TARGET == HWY_AVX2
+  // Crossing the middle of a vector is slow here, so the quarters are turned first, then swapped.
+  constexpr int kHalf = kWidth / 2;
+  unrolled<std::countr_zero(unsigned{kHalf})>([&](int) HWY_ATTR {
+    const std::array<Vector, kWidth> before = square;
+    unrolled<kHalf>([&](int pair) HWY_ATTR {
+      const int i = 2 * pair / kHalf * kHalf + pair % (kHalf / 2);
+      square[2 * pair] = hn::InterleaveLower(kReals, before[i], before[i + kHalf / 2]);
+      square[2 * pair + 1] = hn::InterleaveUpper(kReals, before[i], before[i + kHalf / 2]);
+    });
+  });
+  unrolled<kHalf>([&](int i) HWY_ATTR {
+    store(hn::ConcatLowerLower(kReals, square[i + kHalf], square[i]), to[i]);
+    store(hn::ConcatUpperUpper(kReals, square[i + kHalf], square[i]), to[i + kHalf]);
+  });
+#else
+  // Each round of unzipping rotates the bits of an element's index by one place.
   unrolled<std::countr_zero(unsigned{kWidth})>([&](int) HWY_ATTR {
     const std::array<Vector, kWidth> before = square;
     unrolled<kWidth / 2>([&](int i) HWY_ATTR {
@@ -124,6 +140,7 @@ HWY_FLATTEN HWY_NOINLINE void transpose_square(ConstMatrix from, int rows, Matri
     });
   });
   unrolled<kWidth>([&](int i) HWY_ATTR { store(square[i], to[i]); });
+#endif
 }
 
 inline void transpose(const ConstMatrix from, int rows, int columns, const Matrix to) {

@@ -116,7 +116,7 @@ HWY_INLINE Vector exp2_of_product(Vector x, const Factor& factor) {
 /// Calls body(a size as a constant, first index) for batches that cover 0 … count − 1.
 template <class Body>
 HWY_INLINE void in_batches(int count, const Body& body) {
-  constexpr int kBatch = kHas32Registers ? 8 : kIsDouble ? 4 : 2;
+  constexpr int kBatch = kHas32Registers ? 8 : 4;
   int first = 0;
   for (; first + kBatch <= count; first += kBatch)
     body(std::integral_constant<int, kBatch>(), first);

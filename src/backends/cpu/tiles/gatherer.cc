@@ -21,6 +21,12 @@ void Gatherer::Seen::add(int64_t key, Word column) {
   columns.push_back(column);
 }
 
+void Gatherer::Seen::add(const Tile& tile) {
+  for (int key = 0; key < tile.size(); ++key) {
+    if (tile.column(key) != 0) add(tile.keys[key], tile.column(key));
+  }
+}
+
 Gatherer::Gatherer(Tiling tiling)
     : tiling_(tiling), first_lanes_(~Word{0} / lanes_in({0, tiling.width})) {}
 
@@ -50,17 +56,44 @@ bool Gatherer::is_wasteful(const TileList& list) const {
 }
 
 void Gatherer::regroup(TileList& list) {
-  if (!is_wasteful(list)) return;
+  if (!is_wasteful(list)) return join_fragments(list);
   levels_[0].clear();
-  for (int t = 0; t < list.size(); ++t) {
-    const Tile tile = list[t];
-    for (int key = 0; key < tile.size(); ++key) {
-      if (tile.column(key) != 0) levels_[0].add(tile.keys[key], tile.column(key));
-    }
-  }
+  for (int t = 0; t < list.size(); ++t) levels_[0].add(list[t]);
   const Word live = list.lanes();
   list.start(TileList::Source(list.source()));
   place({0, kBlockLanes}, 0, live, list);
+}
+
+/// Joins short tiles across gaps, such as the rows of an image, where that adds few pairs.
+void Gatherer::join_fragments(TileList& list) {
+  constexpr int kLeastJoins = 4;
+  const auto pairs = [&](int keys, Word lanes) {
+    return keys * lane_range(lanes, tiling_.width).size();
+  };
+  ends_.clear();
+  for (int t = 0; t < list.size(); ends_.push_back(t)) {
+    int keys = 0;
+    int apart = 0;  // The pairs of these tiles as they are.
+    for (Word lanes = 0; t < list.size(); ++t) {
+      const Tile next = list[t];
+      const bool is_first = keys == 0;
+      keys += next.size();
+      lanes |= next.lanes;
+      apart += pairs(next.size(), next.lanes);
+      if (is_first) continue;
+      const bool is_adjacent = list[t - 1].keys.extent().end == next.keys.first;
+      if (is_adjacent || keys > tiling_.most_keys || 7 * pairs(keys, lanes) > 8 * apart) break;
+    }
+  }
+  if (list.size() - std::ssize(ends_) < kLeastJoins) return;
+  const TileList fragments = list;
+  list.start(fragments.source());
+  int t = 0;
+  for (const int end : ends_) {
+    shared_.clear();
+    while (t < end) shared_.add(fragments[t++]);
+    list.gather(shared_.keys, shared_.columns);
+  }
 }
 
 /// Makes tiles of `levels_[level]`, whose columns lie within `lanes`.

@@ -25,11 +25,13 @@ class Gatherer {
 
     void clear();
     void add(int64_t key, Word column);
+    void add(const Tile& tile);
   };
 
   /// The first lane of each vector that has any of `lanes`.
   Word vectors(Word lanes) const;
   bool is_wasteful(const TileList& list) const;
+  void join_fragments(TileList& list);
   void place(Range lanes, int level, Word live, TileList& list);
   void emit(const Seen& seen, TileList& list) const;
 
@@ -37,6 +39,7 @@ class Gatherer {
   Word first_lanes_;
   std::array<Seen, std::bit_width(unsigned{kBlockLanes})> levels_;
   Seen shared_;
+  std::vector<int> ends_;  // Of the runs of tiles that are to be joined.
 };
 
 }  // namespace maskfuse::cpu
