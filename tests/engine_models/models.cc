@@ -3,6 +3,8 @@
 #include "backends/cpu/engines/extensions.h"
 
 #ifdef __x86_64__
+#include <cstdlib>
+
 #include "backends/cpu/kernels.h"
 
 using Real = float;
@@ -26,7 +28,8 @@ namespace {
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 [[maybe_unused]] const bool added = [] {
   add_extension({"AVX3_BF16_MODEL", HWY_AVX2, Pairs<Avx512Bf16Model>::engine()});
-  add_extension({"AMX_MODEL", HWY_AVX2, Amx<Avx512Bf16Model>::engine()});
+  add_extension({"AMX_MODEL", HWY_AVX2, Amx<Avx512Bf16Model>::engine(), false,
+                 [] { return std::getenv("AMX_MODEL_IS_REFUSED") == nullptr; }});
   return true;
 }();
 

@@ -12,6 +12,7 @@ import test_guarantee_hidden as hidden
 import test_guarantee_large_scores as large
 import test_guarantee_repeatable as repeatable
 import test_guarantee_scattered as scattered
+from isolated import run_isolated
 from maskfuse import _native
 from oracle import Judge
 from problems import random_problem, sized_problem
@@ -19,10 +20,13 @@ from problems import random_problem, sized_problem
 MODELS = ["AVX3_BF16_MODEL", "AMX_MODEL"]
 
 
+needs_avx2 = pytest.mark.skipif(
+    "AVX2" not in _native.simd_targets(), reason="the models are written in AVX2"
+)
+
+
 @pytest.fixture(params=MODELS)
 def engine(request, use_target):
-    if "AVX2" not in _native.simd_targets():
-        pytest.skip("the models are written in AVX2")
     use_target(request.param)
 
 
@@ -39,6 +43,7 @@ def judge_of(seed):
 SEEDS = [seed for seed in range(100, 135) if seed % 5 != 1 and seed % 7 not in (1, 6)]
 
 
+@needs_avx2
 @pytest.mark.usefixtures("engine")
 class TestEngines:
     @pytest.mark.parametrize("seed", SEEDS)
@@ -77,16 +82,36 @@ class TestEngines:
             large.test_all_passes_have_the_same_weights(q_len, "cpu")
 
 
+@needs_avx2
 def test_each_engine_has_its_own_arithmetic(use_target):
     """So it is the engine that ran: each sums in another order, and rounds otherwise."""
-    if "AVX2" not in _native.simd_targets():
-        pytest.skip("the models are written in AVX2")
     problem = sized_problem(np.random.default_rng(0), torch.bfloat16, (1, 4, 99, 99), head_size=256)
     seen = set()
     for name in "AVX2", *MODELS:
         use_target(name)
         seen.add(problem.run("cpu", backward=False)["lse"].numpy().tobytes())
     assert len(seen) == 3
+
+
+@needs_avx2
+def test_the_default_stands_in_for_an_engine_that_the_system_refuses(use_target, monkeypatch):
+    monkeypatch.setenv("AMX_MODEL_IS_REFUSED", "1")
+    use_target("AMX_MODEL")
+    assert _native.simd_target() == _native.simd_targets()[0]
+
+
+def test_the_environment_chooses_a_target(monkeypatch):
+    script = """
+        x = np.ones((1, 1, 2, 2))
+        try:
+            print(mf.explain(x, x, x).kernel)
+        except ValueError as error:
+            print(error)
+    """
+    monkeypatch.setenv("MASKFUSE_SIMD_TARGET", "reference")
+    assert run_isolated(script) == "reference"
+    monkeypatch.setenv("MASKFUSE_SIMD_TARGET", "MMX")
+    assert run_isolated(script).startswith("MASKFUSE_SIMD_TARGET is 'MMX'; this machine runs")
 
 
 @pytest.mark.parametrize("seed", [4, 9, 14, 19, 24, 29, 34, 39])

@@ -19,11 +19,13 @@ _LARGE = (
     Workload("unmasked", "none", 2, 12, 2048, 2048, 64),
     Workload("causal", "causal", 2, 12, 2048, 2048, 64),
     Workload("causal-long", "causal", 1, 4, 4096, 4096, 128),
+    Workload("one-head", "causal", 1, 1, 8192, 8192, 64),
     Workload("window", "causal window", 1, 8, 16384, 16384, 64),
     Workload("packed", "causal & documents", 1, 8, 16384, 16384, 64),
 )
 _DECODE = (
     Workload("decode", "left padding", 16, 32, 1, 8192, 128, group=4),
+    Workload("decode-transposed", "left padding", 16, 32, 1, 8192, 128, group=4, layout="BLHD"),
     Workload("decode-ungrouped", "left padding", 16, 8, 1, 8192, 128),
     Workload("decode-one-row", "none", 1, 1, 1, 1 << 19, 128),
 )
@@ -45,7 +47,7 @@ _HEAD_SIZE = 64
 
 def peak(settings: Settings) -> Suite:
     trained = [
-        replace(w, name=f"{w.name}-backward", backward=True) for w in (*_LARGE[:3], *GRID_TABLE)
+        replace(w, name=f"{w.name}-backward", backward=True) for w in (*_LARGE[:4], *GRID_TABLE)
     ]
     workloads = filter(runnable, settings.pick([*_LARGE, *GRID_TABLE, *trained, *_DECODE]))
     rows = {w.name: partial(_peak_row, w, settings.seconds) for w in workloads}

@@ -18,7 +18,7 @@ from maskfuse.tools.bench.workloads import Workload
 T = TypeVar("T")
 
 DROPOUT = 0.1
-_TOLERANCE = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+_TOLERANCE = {"float64": 1e-6, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 
 
 def installed(*packages: str) -> bool:

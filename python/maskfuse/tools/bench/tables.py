@@ -29,6 +29,12 @@ def dropout(settings: Settings) -> Suite:
     return attention_suite(title, workloads, training_peers(settings), settings)
 
 
+def float64(settings: Settings) -> Suite:
+    singles = [w for w in forward_table(settings) if w.dtype == "float32"]
+    workloads = [replace(w, dtype="float64") for w in singles]
+    return attention_suite("Forward in float64", workloads, training_peers(settings), settings)
+
+
 def grids(settings: Settings) -> Suite:
     title = "Forward under neighbourhoods and dilation"
     return attention_suite(title, settings.pick(GRID_TABLE), peers.choose(settings.peers), settings)

@@ -10,6 +10,7 @@ suites:
   backward           forward + backward
   dropout            forward + backward with dropout 0.1
   memory             the peak memory of forward + backward (Linux)
+  float64            the CPU table in float64, beside sdpa
   grids              neighbourhoods on an image and a video, and a dilated window
   grids-backward     the same, forward + backward
   variants           the table with odd lengths and other head sizes, groups and layouts
@@ -80,6 +81,7 @@ SUITES: dict[str, Callable[[Settings], Suite]] = {
     "backward": tables.backward,
     "dropout": tables.dropout,
     "memory": tables.memory,
+    "float64": tables.float64,
     "grids": tables.grids,
     "grids-backward": tables.grids_backward,
     "variants": sweep.variants,
