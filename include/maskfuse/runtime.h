@@ -16,10 +16,10 @@ int get_num_threads();
 /// Long calls run `check` on the calling thread about every 50 ms. It cancels a call by throwing.
 void set_interrupt_check(void (*check)());
 
-/// The SIMD targets that this build has and this machine runs, best first.
+/// The SIMD targets that this build has and this machine runs. The default is first.
 std::vector<std::string> simd_targets();
 
-/// The target in use: the best, unless `set_simd_target` chose another.
+/// The target in use: the default, unless `set_simd_target` or MASKFUSE_SIMD_TARGET chose another.
 std::string simd_target();
 void set_simd_target(const std::string& name);
 

@@ -1,5 +1,5 @@
-// Attention as the formula states it: one row at a time, in float64. It serves float64 inputs, and
-// is what the fast kernels are read against.
+// Attention as the formula states it: one row at a time, in float64. The fast kernels are read
+// against it, and it runs only if it is chosen as the SIMD target.
 #pragma once
 
 #include "backends/kernel.h"

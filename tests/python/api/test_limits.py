@@ -66,11 +66,11 @@ def test_refusals(call, refusals):
 
 def test_a_failed_allocation_in_a_kernel_is_an_exception():
     printed = run_isolated("""
-        q = np.ones((1, 2, 64, 512), np.float32)
+        q = np.ones((1, 2, 64, 512), np.float16)
         k = np.broadcast_to(q[:, :, :1], (1, 2, 2**16, 512))
         out, lse = mf.attention(q, q, q, return_lse=True)
         upstream = (out, lse, out, None)
-        cap_memory(512 + 16)  # Room for d_k and d_v, but not for the kernel's sums of them.
+        cap_memory(256 + 16)  # Room for d_k and d_v, but not for their sums in float32.
         try:
             mf._calls.backward(q, k, k, None, {}, upstream, False, False)
         except MemoryError as error:
