@@ -217,6 +217,15 @@ def test_compiled_for_any_count_of_tokens(whole):
         assert_same_outputs(got, plain(**inputs), inputs["attention_mask"])
 
 
+@pytest.mark.parametrize("label", [-5, 128])
+def test_a_label_that_is_no_class(label):
+    _, packed = pair("llama")
+    inputs = labelled(packed)
+    inputs["labels"][0, 3] = label
+    with pytest.raises(IndexError, match="out of bounds"):
+        packed(**inputs)
+
+
 def test_only_models_are_taken():
     with pytest.raises(TypeError, match="model is a Linear"):
         mf.hf.pack(torch.nn.Linear(1, 1))

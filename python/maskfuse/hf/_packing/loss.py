@@ -22,7 +22,8 @@ def causal_loss(logits: Tensor, labels: Tensor, *args: Any, **options: Any) -> T
     following, places = following.to(logits.device), row.packed.places.to(logits.device)
     counts = following != ignored
     log_likelihoods = functional.log_softmax(logits.squeeze(0).float(), dim=-1)
-    picked = log_likelihoods[places * counts, following * counts]
+    classes = (following * counts).masked_fill(counts & (following < 0), logits.shape[-1])
+    picked = log_likelihoods[places * counts, classes]  # A negative label is out of bounds too.
     items = options.get("num_items_in_batch")
     items = counts.sum() if items is None else torch.as_tensor(items, device=logits.device)
     return -picked.masked_fill(~counts, 0).sum() / items
