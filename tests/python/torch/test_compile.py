@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+import torch._inductor.config
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
@@ -25,6 +26,19 @@ def fresh_compiler():
     torch.manual_seed(0)
     with torch._dynamo.config.patch(error_on_recompile=True):
         yield
+
+
+# Spares Inductor its probes of the C++ compiler, its pool of workers, and most optimising.
+quick_inductor = torch._inductor.config.patch(
+    {
+        "cpp.simdlen": 1,
+        "cpp.vec_isa_ok": True,
+        "compile_threads": 1,
+        "cpp_cache_precompile_headers": False,
+        "aot_inductor.precompile_headers": False,
+        "aot_inductor.compile_wrapper_opt_level": "O0",
+    }
+)
 
 
 def compiled(function, backend="aot_eager", **keywords):
@@ -282,6 +296,7 @@ def test_autocast_compiles():
         assert_same(fast, attend, sequence(5), mf.causal())
 
 
+@quick_inductor
 def test_inductor_with_checkpointing_dropout_and_changing_lengths():
     """The output is linear in v, so v · d_v is the loss only if both passes drop alike."""
 
@@ -342,12 +357,12 @@ def test_an_exported_program_holds_masks_that_were_built_outside_or_evaluated(st
     assert_same(program, Kept(), sequence(5))
 
 
+@quick_inductor
 def test_an_aotinductor_package_runs(tmp_path):
     x = sequence(5).detach()
-    with torch._inductor.config.patch({"aot_inductor.precompile_headers": False}):
-        package = torch._inductor.aoti_compile_and_package(
-            torch.export.export(Kept(), (x,)), package_path=str(tmp_path / "model.pt2")
-        )
+    package = torch._inductor.aoti_compile_and_package(
+        torch.export.export(Kept(), (x,)), package_path=str(tmp_path / "model.pt2")
+    )
     assert_close(torch._inductor.aoti_load_package(package)(x), Kept()(x))
 
 
