@@ -111,8 +111,12 @@ StoredTensor tensor_to_write(const DLPackExchangeAPI& api, nb::handle tensor) {
 
 nb::object in_memory(std::string_view call, std::string_view name, nb::handle tensor) {
   const DLPackExchangeAPI* api = exchange_api(tensor);
-  const StoredTensor stored =
-      api != nullptr ? tensor_to_read(*api, tensor) : StoredTensor{{}, {}, std::string(kNotPlain)};
+  StoredTensor stored;
+  if (api == nullptr) {
+    stored.fault = kNotPlain;
+  } else {
+    stored = tensor_to_read(*api, tensor);
+  }
   if (!stored.fault.empty())
     throw TypeError(std::string(call) + ": " + std::string(name) + " " + stored.fault);
   return stored.copy ? stored.copy : nb::borrow(tensor);

@@ -16,7 +16,7 @@ namespace nb = nanobind;
 const DLPackExchangeAPI* exchange_api(nb::handle object);
 
 struct StoredTensor {
-  DLTensor elements = {};
+  DLTensor elements = {nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
   nb::object copy;    ///< Holds the elements, where the tensor only stood for them.
   std::string fault;  ///< Why there are none.
 };

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from maskfuse._arguments import integers
+from maskfuse._calls import Layout
 from maskfuse._options import Options
 from maskfuse.flash.arguments import Reach
 from maskfuse.flash.masks import flash_padded
@@ -44,6 +45,7 @@ def in_groups(
         own = [torch.split(x, [*lengths.tolist(), len(x) - lengths.sum()]) for x in (k, v)]
 
     outs, lses = [], []
+    layout: Layout | None
     for group, queries in zip(groups, batches, strict=True):
         chosen, longest = torch.from_numpy(group).to(q.device), int(lengths[group].max())
         if pages is not None:
@@ -52,11 +54,11 @@ def in_groups(
             arrays, layout = [x[group[0]][None] for x in own], None
         else:
             arrays, layout = [k[None], v[None]], (longest, None, _starts(k_lengths)[chosen])
-        arrays = [queries.unflatten(0, (len(group), counts[group].max())), *arrays]
+        queries = torch.unflatten(queries, 0, (len(group), counts[group].max()))
         mask = flash_padded(_CALL, counts[group], 0, lengths[group], *reach)
         given: Options = {**options, "alibi": options["alibi"][group[0]]} if is_alone else options
-        heads_first = [x.transpose(1, 2) for x in arrays]
-        out, lse = calls.attention(*heads_first, mask, given, True, layout)
+        queries, keys, values = (x.transpose(1, 2) for x in (queries, *arrays))
+        out, lse = calls.attention(queries, keys, values, mask, given, True, layout)
         outs.append(out.transpose(1, 2).flatten(0, 1))
         lses.append(lse.transpose(0, 1).flatten(1))
     out = functional.pad(torch.cat(outs), (0, 0, 0, 0, 0, 1))
@@ -84,7 +86,9 @@ def _rows(groups: list[NDArray[Any]], counts: NDArray[Any], total: int) -> tuple
 
 
 def _run(*arguments: Any) -> tuple[Tensor, Tensor]:
-    out, lse = in_groups(*arguments[:6], arguments[6:8], operators.unpacked(*arguments[8:])[1])
+    q, k, v, q_lengths, k_lengths, pages, left, right, *settings = arguments
+    options = operators.unpacked(*settings)[1]
+    out, lse = in_groups(q, k, v, q_lengths, k_lengths, pages, (left, right), options)
     return out.contiguous(), lse.contiguous()
 
 

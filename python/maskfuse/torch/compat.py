@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, _weights_only_unpickler
@@ -37,6 +37,7 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 class Node(torch.autograd.function._SingleLevelFunction):
     """`autograd.Function`, less the Python that serves torch.func, which operators do not need."""
 
+    apply: ClassVar[Callable[..., Any]]
     _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
 
 
