@@ -23,6 +23,7 @@ attention: Callable[..., Any] = _unsupported
 weights: Callable[..., Any] = _unsupported
 merge: Callable[..., Any] = _unsupported
 autocast: Callable[..., Any] = _unsupported
+need_no_care: Callable[[Any, Any], bool] = _unsupported
 seeded: Callable[..., Any] = _unsupported
 values_of: Callable[..., Any] = _unsupported
 cuda_context: Callable[..., Any] = _unsupported

@@ -1,6 +1,7 @@
 """What only Python can refuse of a call to a cache."""
 
 import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,34 @@ from maskfuse import _bridge
 from maskfuse._arrays import is_tensor, mixed_kinds
 
 
-def are_tensors(call: str, names: str, *arrays: Any) -> bool:
-    """Refuses a mix of kinds, and tensors that need a gradient."""
-    if isinstance(arrays[0], np.ndarray):
-        kind = np.ndarray
-    elif is_tensor(arrays[0]):
-        kind = sys.modules["torch"].Tensor
-    else:
-        raise mixed_kinds(call, names, arrays)
-    for array in arrays:
-        if not isinstance(array, kind):
-            raise mixed_kinds(call, names, arrays)
-    if kind is np.ndarray:
-        return False
+def readiness(like: Any) -> Callable[[Any, Any], bool]:
+    """A quick test that two arrays may go straight to a cache of arrays like this one."""
+    if is_tensor(like):
+        return _bridge.need_no_care
+    if like is None:
+        return lambda *_: False
+    return lambda one, other: type(one) is type(other) is np.ndarray
+
+
+def checked(call: str, names: str, like: Any, *arrays: Any) -> Sequence[Any]:
+    """The arrays as autocast gives them. Refuses a mix of kinds, a gradient and a trace."""
+    refuse_tracing(call)
+    everything = arrays if like is None else (*arrays, like)
+    if all(isinstance(array, np.ndarray) for array in everything):
+        return arrays
+    if not all(map(is_tensor, everything)):
+        raise mixed_kinds(call, names, everything)
     refuse_gradient(call, *arrays)
-    return True
+    cast: Sequence[Any] = _bridge.autocast(*arrays)
+    return cast
+
+
+def checked_queries(call: str, like: Any, q: Any) -> tuple[Any, Any]:
+    """q, and any dtype that autocast wants of the result. Pages are read in their own dtype."""
+    (cast,) = checked(call, "q and what the cache holds", like, q)
+    if is_tensor(like) and like.dtype != cast.dtype == _bridge.autocast(like)[0].dtype:
+        return q.to(like.dtype), cast.dtype
+    return cast, None
 
 
 def refuse_gradient(call: str, *arrays: Any) -> None:

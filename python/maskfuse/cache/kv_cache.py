@@ -3,15 +3,22 @@
 import os
 import threading
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from maskfuse import _bridge, _calls, _native
+from maskfuse import _bridge, _calls, _cuda, _native
 from maskfuse._arguments import integer, is_left, per_sample, ragged
-from maskfuse._arrays import empty
+from maskfuse._arrays import empty, is_tensor
 from maskfuse._options import Options, checked_options, takes_options
 from maskfuse._threads import get_num_threads
 from maskfuse.cache import stored
-from maskfuse.cache.checks import are_tensors, refuse_gradient, refuse_recording, refuse_tracing
+from maskfuse.cache.checks import (
+    checked,
+    checked_queries,
+    readiness,
+    refuse_gradient,
+    refuse_recording,
+)
 from maskfuse.cache.stored import context
 from maskfuse.masks.mask import Mask, as_mask
 
@@ -65,19 +72,23 @@ class KVCache:
         those of the one before. In a step, each layer appends once, with the same lengths.
         """
         call = "KVCache.append"
-        refuse_tracing(call)
-        counts = None if lengths is None else per_sample(call, "lengths", lengths)
-        if packed and counts is None:
+        if lengths is not None:
+            lengths = per_sample(call, "lengths", lengths)
+        elif packed:
             raise ValueError(f"{call}: packed rows need lengths, one for each sample")
-        left, layer = is_left(call, side), integer(call, "layer", layer)
+        left = side != "right" and is_left(call, side)
+        layer = (
+            layer
+            if type(layer) is int and layer in self._channels
+            else integer(call, "layer", layer)
+        )
         with self._lock:
-            like = k if self._like is None else self._like
-            if are_tensors(call, "k, v and what the cache holds", k, v, like):
-                k, v = _bridge.autocast(k, v)
-            threads = get_num_threads()
-            self._native.append(k, v, counts, left, bool(packed), layer, threads, context(k))
-            if self._like is None:
-                self._like = empty(k, (0,))
+            if not self._is_ready(k, v):
+                k, v = checked(call, "k, v and what the cache holds", self._like, k, v)
+            stream = None if self._is_on_host else context(k)
+            self._native.append(k, v, lengths, left, bool(packed), layer, get_num_threads(), stream)
+            if layer not in self._channels:
+                self._learn(empty(k, (0,)), [layer])
 
     @takes_options
     def attend(
@@ -97,25 +108,26 @@ class KVCache:
         `causal=False` is for cross-attention, or for a `mask` that says all.
         """
         call = "KVCache.attend"
-        refuse_tracing(call)
-        if getattr(q, "ndim", None) != 4:
-            got = f"has shape {list(q.shape)}" if hasattr(q, "shape") else f"is {type(q).__name__}"
+        shape = getattr(q, "shape", ())
+        if len(shape) != 4:
+            got = f"has shape {list(shape)}" if hasattr(q, "shape") else f"is {type(q).__name__}"
             raise ValueError(f"{call}: q {got}; it must be a 4-D array, [B, H, Lq, D]")
         mask = None if mask is None else as_mask(call, mask)
-        layer = integer(call, "layer", layer)
+        layer = (
+            layer
+            if type(layer) is int and layer in self._channels
+            else integer(call, "layer", layer)
+        )
         if options:
             options = checked_options(call, q, options)
             refuse_gradient(call, *options.values())
+            options = _bridge.seeded(q, options) if is_tensor(q) else options
         with self._lock:
-            like, dtype = q if self._like is None else self._like, None
-            if are_tensors(call, "q and what the cache holds", q, like):
-                options = _bridge.seeded(q, options)
-                if q.dtype != (wanted := _bridge.autocast(q)[0].dtype) or q.dtype != like.dtype:
-                    q, dtype = _under_autocast(q, like, wanted), wanted
-            _, _, channels = self._native.sizes(layer) or (0, 0, 0)
-            shape = q.shape
+            dtype = None
+            if not self._is_ready(q, q):
+                q, dtype = checked_queries(call, self._like, q)
             if shape[2] <= _native.max_length:
-                out, lse = _calls.empty_results(q, shape, channels, return_lse)
+                out, lse = _calls.empty_results(q, shape, self._channels.get(layer, 0), return_lse)
             else:  # The native call names the limit.
                 out, lse = empty(q, (0,)), None
             settings = _calls.settings(q, mask, options)
@@ -205,9 +217,16 @@ class KVCache:
 
     def _take(self, native: _native.KVCache, mask: Mask | None, like: Any) -> None:
         self._native, self._mask = native, mask
-        self._like = like  # An empty array of the kind, dtype and device that the cache holds.
         self._lock = threading.RLock()
+        self._channels: dict[int, int] = {}  # Of the values of each layer that has begun.
+        self._learn(like, range(0 if like is None else native.layers))
         _CACHES.add(self)
+
+    def _learn(self, like: Any, layers: Iterable[int]) -> None:
+        """`like` is an empty array of the kind, dtype and device that the cache holds."""
+        self._like, self._is_ready = like, readiness(like)
+        self._is_on_host = like is not None and not _cuda.holds(like)
+        self._channels |= {n: sizes[2] for n in layers if (sizes := self._native.sizes(n))}
 
     def _read(self, layer: int, with_keys: bool, with_values: bool) -> tuple[Any, Any]:
         refuse_recording("KVCache.read", self._like)
@@ -226,11 +245,6 @@ def _zeros(like: Any, shape: tuple[int, ...]) -> Any:
     array = empty(like, shape)
     array[...] = 0
     return array
-
-
-def _under_autocast(q: Any, like: Any, wanted: Any) -> Any:
-    """Pages are read in their own dtype, so q takes that, if autocast would make the two agree."""
-    return q.to(like.dtype) if _bridge.autocast(like)[0].dtype == wanted else q
 
 
 _CACHES: weakref.WeakSet[KVCache] = weakref.WeakSet()

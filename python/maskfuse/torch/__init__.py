@@ -24,6 +24,7 @@ _bridge.attention = calls.attention
 _bridge.weights = calls.weights
 _bridge.merge = calls.merge
 _bridge.autocast = calls.autocast
+_bridge.need_no_care = calls.need_no_care
 _bridge.seeded = calls.seeded
 _bridge.values_of = compat.values_of
 _bridge.cuda_context = compat.cuda_context

@@ -102,6 +102,15 @@ def autocast(*tensors: Tensor) -> Sequence[Tensor]:
     ]
 
 
+def need_no_care(one: Any, other: Any) -> bool:
+    """Whether both are plain tensors, with no gradient, autocast or tracing to think of."""
+    return (
+        type(one) is type(other) is Tensor
+        and not (one.requires_grad or other.requires_grad)
+        and not (compat.tracing() or compat.is_any_autocast_enabled())
+    )
+
+
 def needs_gradient(*tensors: Tensor | None) -> bool:
     if torch.is_grad_enabled():
         for x in tensors:

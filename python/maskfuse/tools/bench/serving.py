@@ -1,5 +1,6 @@
 """The paged cache: what pages cost, what sharing them saves, and a whole step beside the peers'."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,7 +12,6 @@ import maskfuse as mf
 from maskfuse import _native
 from maskfuse.tools.bench import peers
 from maskfuse.tools.bench.contest import OURS, Row, contest
-from maskfuse.tools.bench.interfaces import INTERFACES
 from maskfuse.tools.bench.problem import Problem, runnable
 from maskfuse.tools.bench.suite import Settings, Suite
 from maskfuse.tools.bench.timing import Call, race
@@ -135,5 +135,21 @@ def _step_row(w: Workload, peer_names: list[str], seconds: float) -> Row:
         peer: {form: partial(with_append, set_up) for form, set_up in forms.items()}
         for peer, forms in peers.offers(peer_names, problem).items()
     }
-    ours = INTERFACES["kv-cache"](problem).ours
+    ours = _growing(problem)
     return contest(Row(w.name, w.shape()), ours, offers, problem.agree, seconds)
+
+
+def _growing(problem: Problem) -> Call:
+    """The first step attends to the problem's keys. After a few more it starts again."""
+    cache, held = mf.KVCache(), problem.workload.keys - 1
+    cache.append(problem.k[:, :, :held], problem.v[:, :, :held])
+    q, k, v = problem.q, problem.k[:, :, held:], problem.v[:, :, held:]
+    is_first = itertools.cycle([True] + [False] * 15)
+
+    def step() -> Any:
+        if next(is_first):
+            cache.truncate(held)
+        cache.append(k, v)
+        return cache.attend(q)
+
+    return step

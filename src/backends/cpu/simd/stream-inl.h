@@ -114,9 +114,8 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const T* con
           sums, [&](int l) HWY_ATTR { return load(queries[l] + c); },
           [&](int k) HWY_ATTR { return load(rows[k] + c); });
     }
-    unrolled<kLanes * kKeys>([&](int i) HWY_ATTR {
-      products[i / kKeys][key + i % kKeys] = sums[i / kKeys][i % kKeys];
-    });
+    unrolled<kLanes * kKeys>(
+        [&](int i) HWY_ATTR { products[i / kKeys][key + i % kKeys] = sums[i / kKeys][i % kKeys]; });
   });
   ahead = sweep;
   unrolled<kLanes>([&](int l) HWY_ATTR { store(fold<kWidth>(products[l].data()), scores[l]); });
@@ -125,7 +124,8 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const T* con
 /// Sums a band of values for kLanes queries, in some of their channels.
 template <class T, int kLanes>
 HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, std::span<const T*> values,
-                                           Range channels, bool adds, const Matrix to, Sweep& ahead) {
+                                           Range channels, bool adds, const Matrix to,
+                                           Sweep& ahead) {
   Sweep sweep = ahead;
   const auto panel = [&](auto vectors, int column) HWY_ATTR {
     constexpr int kVectors = decltype(vectors)::value;
@@ -175,10 +175,11 @@ inline void stream_keys(ConstMatrix queries, const Stream& keys, Matrix scores) 
     for (int first = 0; first < keys.rows.count; first += kWidth) {
       Sweep sweep(keys.rows, first + lead);
       find_rows(keys.rows, first, kWidth, rows.data());
-      for_each_lane_group(keys, head_size, [&](auto size, int lane, Range channels, bool leads) HWY_ATTR {
-        score_keys<T, size>(queries.from(lane), rows.data(), channels, scores.from(lane, first),
-                            leads ? sweep : idle);
-      });
+      for_each_lane_group(keys, head_size,
+                          [&](auto size, int lane, Range channels, bool leads) HWY_ATTR {
+                            score_keys<T, size>(queries.from(lane), rows.data(), channels,
+                                                scores.from(lane, first), leads ? sweep : idle);
+                          });
     }
   });
 }
@@ -191,12 +192,14 @@ inline void stream_values(ConstMatrix weights, const Stream& values, int band_si
     std::array<const T*, kStreamedTileKeys> rows;
     find_rows(values.rows, 0, values.rows.count, rows.data());
     for (int first = 0; first < values.rows.count; first += band_size) {
-      const auto band = std::span(rows).subspan(first, std::min(band_size, values.rows.count - first));
+      const auto band =
+          std::span(rows).subspan(first, std::min(band_size, values.rows.count - first));
       Sweep sweep(values.rows, first + lead);
-      for_each_lane_group(values, head_size, [&](auto size, int lane, Range channels, bool leads) HWY_ATTR {
-        weigh_values<T, size>(weights.from(lane, first), band, channels, first > 0, sums.from(lane),
-                              leads ? sweep : idle);
-      });
+      for_each_lane_group(values, head_size,
+                          [&](auto size, int lane, Range channels, bool leads) HWY_ATTR {
+                            weigh_values<T, size>(weights.from(lane, first), band, channels,
+                                                  first > 0, sums.from(lane), leads ? sweep : idle);
+                          });
     }
   });
 }
