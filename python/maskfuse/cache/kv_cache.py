@@ -6,9 +6,11 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from maskfuse import _bridge, _calls, _cuda, _native
+from maskfuse import _bridge, _cuda, _native
 from maskfuse._arguments import integer, is_left, per_sample, ragged
 from maskfuse._arrays import empty, is_tensor
+from maskfuse._calls import empty_results, settings
+from maskfuse._native import max_length
 from maskfuse._options import Options, checked_options, takes_options
 from maskfuse._threads import get_num_threads
 from maskfuse.cache import stored
@@ -112,12 +114,10 @@ class KVCache:
         if len(shape) != 4:
             got = f"has shape {list(shape)}" if hasattr(q, "shape") else f"is {type(q).__name__}"
             raise ValueError(f"{call}: q {got}; it must be a 4-D array, [B, H, Lq, D]")
-        mask = None if mask is None else as_mask(call, mask)
-        layer = (
-            layer
-            if type(layer) is int and layer in self._channels
-            else integer(call, "layer", layer)
-        )
+        if mask is not None:
+            mask = as_mask(call, mask)
+        if type(layer) is not int or layer not in self._channels:
+            layer = integer(call, "layer", layer)
         if options:
             options = checked_options(call, q, options)
             refuse_gradient(call, *options.values())
@@ -126,12 +126,13 @@ class KVCache:
             dtype = None
             if not self._is_ready(q, q):
                 q, dtype = checked_queries(call, self._like, q)
-            if shape[2] <= _native.max_length:
-                out, lse = _calls.empty_results(q, shape, self._channels.get(layer, 0), return_lse)
+            if shape[2] <= max_length:
+                out, lse = empty_results(q, shape, self._channels.get(layer, 0), return_lse)
             else:  # The native call names the limit.
                 out, lse = empty(q, (0,)), None
-            settings = _calls.settings(q, mask, options)
-            self._native.attend(q, settings, mask is not None, bool(causal), layer, out, lse)
+            self._native.attend(
+                q, settings(q, mask, options), mask is not None, bool(causal), layer, out, lse
+            )
         out = out if dtype is None else out.to(dtype)
         return (out, lse) if return_lse else out
 

@@ -48,16 +48,18 @@ ConstRows KeyReader<Real>::in_place(const Block& block, const Indices& keys, Lis
     rows.channels *= block.kv_heads;
     return rows;
   }
-  int64_t page_end = 0;
-  int64_t origin = 0;  // Where key 0 would be, if the page reached back to it.
-  for (int i = 0; i < keys.count; ++i) {
+  const int64_t step = array_.strides[2];
+  for (int i = 0; i < keys.count;) {
     const int64_t key = keys[i];
-    if (key >= page_end) {
-      const KeyPlace place = store.place(block.sample, key);
-      page_end = key - place.row + store.slab_rows;
-      origin = place.slab * array_.strides[0] + (place.row - key) * array_.strides[2];
+    const KeyPlace place = store.place(block.sample, key);
+    const int64_t page_end = key - place.row + store.slab_rows;
+    int64_t offset = place.slab * array_.strides[0] + place.row * step;
+    if (keys.list != nullptr) {
+      for (; i < keys.count && keys[i] < page_end; ++i) list[i] = offset + (keys[i] - key) * step;
+      continue;
     }
-    list[i] = origin + key * array_.strides[2];
+    const auto end = static_cast<int>(std::min<int64_t>(keys.count, i + page_end - key));
+    for (; i < end; ++i, offset += step) list[i] = offset;
   }
   ConstRows rows = rows_of(array_, 0, block.kv_head, 0, keys.count);
   rows.channels *= block.kv_heads;

@@ -89,11 +89,13 @@ HWY_INLINE void add_products(RegisterTile<kRows, kColumns>& sums, const Left& le
 template <int kLanes>
 constexpr int kSumsOfALane = kHas32Registers || kLanes < 4 ? 4 : 2;
 
-/// The addresses of `count` rows from `first` on. Past the last row it repeats that.
+/// The address of each row. The last is repeated to the end of its vector of keys.
 template <class T>
-HWY_INLINE void find_rows(const ConstRows& rows, int first, int count, const T** to) {
-  for (int n = 0; n < count; ++n)
-    to[n] = static_cast<const T*>(rows.data) + rows.offset(std::min(first + n, rows.count - 1));
+HWY_INLINE std::array<const T*, kStreamedTileKeys> find_rows(const ConstRows rows) {
+  std::array<const T*, kStreamedTileKeys> found;
+  for (int n = 0; n < rows.count; ++n) found[n] = static_cast<const T*>(rows.data) + rows.offset(n);
+  for (int n = rows.count; n % kWidth != 0; ++n) found[n] = found[n - 1];
+  return found;
 }
 
 /// The scores of kLanes queries with a vector's worth of keys, in some of their channels.
@@ -123,9 +125,9 @@ HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const T* con
 
 /// Sums a band of values for kLanes queries, in some of their channels.
 template <class T, int kLanes>
-HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights, std::span<const T*> values,
-                                           Range channels, bool adds, const Matrix to,
-                                           Sweep& ahead) {
+HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights,
+                                           std::span<const T* const> values, Range channels,
+                                           bool adds, const Matrix to, Sweep& ahead) {
   Sweep sweep = ahead;
   const auto panel = [&](auto vectors, int column) HWY_ATTR {
     constexpr int kVectors = decltype(vectors)::value;
@@ -171,13 +173,12 @@ inline void stream_keys(ConstMatrix queries, const Stream& keys, Matrix scores) 
     const int lead = lead_rows<T>(keys, kWidth);
     const int head_size = keys.rows.channels / keys.heads;
     Sweep idle = Sweep::idle(queries.data);
-    std::array<const T*, kWidth> rows;
+    const auto rows = find_rows<T>(keys.rows);
     for (int first = 0; first < keys.rows.count; first += kWidth) {
       Sweep sweep(keys.rows, first + lead);
-      find_rows(keys.rows, first, kWidth, rows.data());
       for_each_lane_group(keys, head_size,
                           [&](auto size, int lane, Range channels, bool leads) HWY_ATTR {
-                            score_keys<T, size>(queries.from(lane), rows.data(), channels,
+                            score_keys<T, size>(queries.from(lane), &rows[first], channels,
                                                 scores.from(lane, first), leads ? sweep : idle);
                           });
     }
@@ -189,8 +190,7 @@ inline void stream_values(ConstMatrix weights, const Stream& values, int band_si
     const int lead = lead_rows<T>(values, band_size);
     const int head_size = values.rows.channels / values.heads;
     Sweep idle = Sweep::idle(weights.data);
-    std::array<const T*, kStreamedTileKeys> rows;
-    find_rows(values.rows, 0, values.rows.count, rows.data());
+    const auto rows = find_rows<T>(values.rows);
     for (int first = 0; first < values.rows.count; first += band_size) {
       const auto band =
           std::span(rows).subspan(first, std::min(band_size, values.rows.count - first));
