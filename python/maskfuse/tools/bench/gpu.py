@@ -81,7 +81,7 @@ def others(settings: Settings) -> Suite:
 
 
 def untuned(settings: Settings) -> Suite:
-    title = f"Wall time in the sweep of seed {settings.seed}, on {_gpu_name()}"
+    title = f"Wall time in the sweep of seed {settings.seed}, on {gpu_name()}"
     return sweep.sweep_of(title, drawn_for_gpu, ("sdpa", *peers.GPU_PEERS), settings)
 
 
@@ -92,12 +92,12 @@ def _training(table: Sequence[Workload], settings: Settings) -> list[Workload]:
 def _suite(
     title: str, rows: list[Workload], settings: Settings, usual: Sequence[str] = peers.GPU_PEERS
 ) -> Suite:
-    title = f"{title}, on {_gpu_name()}"
+    title = f"{title}, on {gpu_name()}"
     suite = attention_suite(title, rows, peers.choose(settings.peers, usual), settings)
     return replace(suite, rate="TFLOP/s")
 
 
-def _gpu_name() -> str:
+def gpu_name() -> str:
     torch = require("torch", "bench")
     if not (_native.has_cuda and torch.cuda.is_available()):
         raise ValueError("the GPU suites need a GPU, and maskfuse built with MASKFUSE_CUDA=ON")

@@ -18,6 +18,8 @@ suites:
   sweep              random problems through every interface, worst ratio first
   peak               the share of the machine's measured FMA peak and memory bandwidth
   scaling            the time of ten times the visible pairs
+  cache              paged decoding beside contiguous keys, shared prompts, and admitting a request
+  cache-steps        a step of one sample through KVCache, beside the peers
   models             whole models after hf.pack, beside sdpa. It downloads three small ones
   distributed        the work and traffic of 8 to 1,024 ranks, counted, beside the ring and Ulysses
   processes          ContextParallel on two one-thread processes, beside one
@@ -27,6 +29,7 @@ suites:
   gpu-patterns       masks that flags cannot say, such as answers that share a prompt
   gpu-patterns-backward  the same, forward + backward
   gpu-others         options, odd sizes, a large head and float32, also beside sdpa
+  gpu-cache          a replayed step of KVCache, beside fa4's paged decoding
   gpu-sweep          the sweep on a GPU, in wall time
 
 peers:
@@ -65,10 +68,12 @@ from maskfuse.tools.bench import (
     chart,
     distributed,
     gpu,
+    gpu_serving,
     machine,
     models,
     processes,
     report,
+    serving,
     sweep,
     tables,
 )
@@ -89,6 +94,8 @@ SUITES: dict[str, Callable[[Settings], Suite]] = {
     "sweep": sweep.sweep,
     "peak": bounds.peak,
     "scaling": bounds.scaling,
+    "cache": serving.pages,
+    "cache-steps": serving.steps,
     "models": models.models,
     "distributed": distributed.counted,
     "processes": processes.timed,
@@ -98,6 +105,7 @@ SUITES: dict[str, Callable[[Settings], Suite]] = {
     "gpu-patterns": gpu.patterns,
     "gpu-patterns-backward": gpu.patterns_backward,
     "gpu-others": gpu.others,
+    "gpu-cache": gpu_serving.replayed,
     "gpu-sweep": gpu.untuned,
 }
 
