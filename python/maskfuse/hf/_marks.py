@@ -23,6 +23,7 @@ from maskfuse.hf._separation import keeps_documents_apart
 from maskfuse.torch import compat
 
 _KEPT_IN_CACHE = "maskfuse_documents"
+_STATIC_CACHE = "a static cache's masks are made without them; use a dynamic cache"
 _MROPE_AXES = 4  # Positions for several modalities, of which the first are the text's.
 
 
@@ -38,6 +39,10 @@ def documents_of(model: Any, call: Call) -> Documents | None:
     batch, length = tokens.shape[:2]
     if starts is None:
         starts = tokens.new_zeros((batch, length), dtype=torch.bool)
+    is_static = getattr(call.cache, "is_compileable", False)
+    if length == 1 and is_static and earlier is None and not is_free(starts.device):
+        compat.assert_in_graph(~starts.any(), _refusal(_STATIC_CACHE))  # Its steps must not wait.
+        return None
     past = call.cached_length
     if not _can_serve(model, call, starts, past):
         return None
@@ -71,9 +76,12 @@ def _starts(call: Call, tokens: Tensor, cache_is_packed: bool) -> Tensor | None:
     if isinstance(positions, Tensor) and positions.shape[:-2] == (_MROPE_AXES,):
         positions = positions[0]
     if isinstance(positions, Tensor) and positions.ndim <= 2 and positions.shape[-1] == length:
-        is_plain_step = length == 1 and not cache_is_packed and _goes_on(call, positions)
+        is_plain_step = length == 1 and not cache_is_packed and _goes_on(positions)
         if not is_plain_step:
-            real = padding_of(call.get("attention_mask"), call.cached_length, length)
+            mask = call.get("attention_mask")
+            if length == 1 and not _is_padding(mask):
+                mask = None  # `generate` made it, of padding that grows. Its steps are all real.
+            real = padding_of(mask, call.cached_length, length)
             positions = positions.to(tokens.device).expand(batch, -1)
             real = None if real is None else real.to(tokens.device).expand(batch, -1)
             starts = restarts(positions, real, call.cached_length > 0)
@@ -86,12 +94,9 @@ def _starts(call: Call, tokens: Tensor, cache_is_packed: bool) -> Tensor | None:
     return starts
 
 
-def _goes_on(call: Call, positions: Tensor) -> bool:
-    """Whether a step's token continues its document. A static cache's steps must not wait."""
-    if is_recorded(positions.device):
-        return True
-    is_static = getattr(call.cache, "is_compileable", False)
-    return (is_static and not is_free(positions.device)) or bool(positions.all())
+def _goes_on(positions: Tensor) -> bool:
+    """Whether a glance shows that each token of a step continues its document."""
+    return is_free(positions.device) and bool(positions.all())
 
 
 def _is_for_own_keys(call: Call, tokens: Tensor) -> bool:
@@ -115,7 +120,7 @@ def _can_serve(model: Any, call: Call, starts: Tensor, past: Any) -> bool:
     given = tuple(name for name, value in call.items() if value is not None)
     in_graph = is_recorded(starts.device)
     if not (mask is None or _is_padding(mask)) or (in_graph and isinstance(past, Tensor)):
-        fault = "a static cache's masks are made without them; use a dynamic cache"
+        fault = _STATIC_CACHE
     elif not keeps_documents_apart(model, given):
         fault = (
             f"{type(model).__name__} would let them see each other, as it mixes tokens outside "
@@ -123,12 +128,15 @@ def _can_serve(model: Any, call: Call, starts: Tensor, past: Any) -> bool:
         )
     else:
         return True
-    message = f"maskfuse.hf: position_ids or cu_seq_lens pack documents into a row, but {fault}"
     if in_graph:
-        compat.assert_in_graph(~starts.any(), message)
+        compat.assert_in_graph(~starts.any(), _refusal(fault))
     elif starts.any():
-        raise ValueError(message)
+        raise ValueError(_refusal(fault))
     return False
+
+
+def _refusal(fault: str) -> str:
+    return f"maskfuse.hf: position_ids or cu_seq_lens pack documents into a row, but {fault}"
 
 
 def _is_padding(mask: Any) -> bool:

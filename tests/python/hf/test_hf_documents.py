@@ -101,6 +101,28 @@ def test_documents_fed_through_a_cache(name, static):
     assert_close(torch.cat(pieces, 1), alone(eager, batch, [3, 6, 2, 4]))
 
 
+@pytest.mark.parametrize("static", [False, True])
+@torch.no_grad()
+def test_a_compiled_step_at_position_0_never_sees_the_cache(static):
+    eager = small("llama", num_hidden_layers=1)
+    ours, batch = switched(eager), packed([4, 1])
+    kind = transformers.StaticCache if static else transformers.DynamicCache
+    cache = kind(config=ours.config, **{"max_cache_len": 8} if static else {})
+    torch.compiler.reset()
+    step = torch.compile(ours, fullgraph=True, backend="eager")
+
+    def feed(model, begin, end):
+        return model(**{key: x[:, begin:end] for key, x in batch.items()}, cache=cache).logits
+
+    pieces, expected = [feed(ours, 0, 3), feed(step, 3, 4)], alone(eager, batch, [4, 1])
+    assert_close(torch.cat(pieces, 1), expected[:, :4])
+    if static:
+        with pytest.raises(RuntimeError, match="use a dynamic cache"):
+            feed(step, 4, 5)
+    else:
+        assert_close(feed(step, 4, 5), expected[:, 4:])
+
+
 def test_generation_continues_the_last_document():
     eager, ours = twins("llama")
     batch = packed([5, 3])
