@@ -14,7 +14,7 @@ from maskfuse.tools.cli import demo, main
 # Python takes a package that is None in sys.modules for one that is not installed.
 NUMPY_ALONE = """
 import runpy, sys
-optional = ["torch", "onnx", "onnxruntime", "matplotlib", "transformers", "tqdm"]
+optional = ["torch", "onnx", "onnxruntime", "openvino", "matplotlib", "transformers", "tqdm"]
 sys.modules.update(dict.fromkeys(optional))
 runpy.run_module("maskfuse")
 """
