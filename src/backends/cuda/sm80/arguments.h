@@ -13,6 +13,7 @@ namespace maskfuse::cuda::sm80 {
 /// term. A score is `unit` times an element, so a call without options needs no pass over its
 /// elements.
 struct Units {
+  bool has_options;  ///< Whether an element is anything but q·k.
   bool squashes;
   float squash;
   float factor;
@@ -32,7 +33,8 @@ struct alignas(16) QueryNumbers {
 };
 
 /// Every row of `call`'s arrays, and of the results, is whole aligned chunks. The bias has the
-/// call's dtype or float32, and rows of whole aligned pairs, the last of which serves for any more.
+/// call's dtype or float32, and rows of whole aligned pairs; a row that is the same for all keys
+/// has kTileKeys of them.
 struct Arguments {
   Call call;
   Units units;

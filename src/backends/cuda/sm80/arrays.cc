@@ -36,7 +36,7 @@ ConstView readable_bias(Session& session, ConstView bias, DType dtype) {
   if (bias.dtype != dtype) dtype = DType::kFloat32;
   if (bias.dtype == dtype && has_runs_of(bias, 2)) return bias;
   for (int axis = 0; axis < kMaxRank; ++axis) {
-    if (bias.strides[axis] == 0) bias.shape[axis] = axis < 3 ? 1 : 2;
+    if (bias.strides[axis] == 0) bias.shape[axis] = axis < 3 ? 1 : kTileKeys;
   }
   View copy = room_for(session, bias, 2, dtype);
   plain::copy(session, bias, copy);

@@ -31,20 +31,14 @@ class Differentiator {
       : arguments_(arguments),
         call_(arguments.call),
         key_(*reinterpret_cast<RowIndex*>(shared)),
-        numbers_(reinterpret_cast<QueryNumbers*>(shared + kJobBytes)),
-        weights_{shared + kJobBytes + kQueries * sizeof(QueryNumbers), kKeys},
-        d_scores_{weights_.end(), kKeys},
-        k_{d_scores_.end(), static_cast<int>(call_.k.shape[3])},
-        v_{k_.end(), static_cast<int>(call_.v.shape[3])},
-        q_{v_.end(), k_.channels},
-        d_out_{q_.end(), v_.channels} {
+        numbers_(reinterpret_cast<QueryNumbers*>(shared + kJobBytes)) {
     if (threadIdx.x == 0) *reinterpret_cast<RowIndex*>(shared) = take_task();
     __syncthreads();
     head_ = key_.head * call_.group;
   }
 
   __device__ __forceinline__ void run() {
-    Walk<1> walk(strip());
+    Walk<1> walk = walk_of_head();
     bool more = load_next_queries(walk);
     if (more) load_keys();
 #pragma unroll 1
@@ -82,6 +76,18 @@ class Differentiator {
   static constexpr int kStride = kWarps / 2 * kPieceRows / kKeys;
   static constexpr int kPieces = kShape.channels / kGroup / kStride;
   using Piece = Accumulator<kGroup>[2];
+
+  // Shared memory has the job, the queries' numbers, and these.
+  __device__ Tile<T, kQueries> weights() const {
+    return {reinterpret_cast<std::byte*>(numbers_ + kQueries), kKeys};
+  }
+  __device__ Tile<T, kQueries> d_scores() const { return {weights().end(), kKeys}; }
+  __device__ Tile<T, kKeys> k() const {
+    return {d_scores().end(), static_cast<int>(call_.k.shape[3])};
+  }
+  __device__ Tile<T, kKeys> v() const { return {k().end(), static_cast<int>(call_.v.shape[3])}; }
+  __device__ Tile<T, kQueries> q() const { return {v().end(), k().channels}; }
+  __device__ Tile<T, kQueries> d_out() const { return {q().end(), v().channels}; }
 
   /// Whether the warp sees to q, k and d k, and not to d out, v and d v.
   __device__ static bool has_keys() { return own_warp() < kWarps / 2; }
@@ -129,8 +135,8 @@ class Differentiator {
     if (threadIdx.x == 0) turns(query).fetch_add(1, ::cuda::memory_order_release);
   }
 
-  __device__ Strip strip() const {
-    return arguments_.schedule.by_key.of(key_.sample, head_, key_.row / (kSharers * kKeys));
+  __device__ Walk<1> walk_of_head() const {
+    return {arguments_.schedule.by_key, key_.sample, head_, key_.row / (kSharers * kKeys)};
   }
 
   __device__ bool is_partial(const Walk<1>& walk) const {
@@ -140,19 +146,19 @@ class Differentiator {
   __device__ __forceinline__ void load_keys() const {
 #pragma unroll 1
     for (int row = rank() * kWarpRows; row < kKeys; row += kWarps / 2 * kWarpRows) {
-      own(k_, v_).load_keys(row, call_, *own(&call_.k, &call_.v),
-                            {key_.sample, key_.head, key_.row + row});
+      own(k(), v()).load_keys(row, call_, *own(&call_.k, &call_.v),
+                              {key_.sample, key_.head, key_.row + row});
     }
     wait_for_copies();
     __syncthreads();
-    if (threadIdx.x < kKeys) move_spoiled_key(k_, v_, threadIdx.x);
+    if (threadIdx.x < kKeys) move_spoiled_key(k(), v(), threadIdx.x);
   }
 
   /// Rows without weight arrive as zeros, as they may hold anything.
   __device__ __forceinline__ bool load_next_queries(Walk<1>& walk) {
     while (!walk.advance()) {
       if (++head_ == (key_.head + 1) * call_.group) return false;
-      walk = Walk<1>(strip());
+      walk = walk_of_head();
     }
     const int32_t query = walk.step() * kQueries;
     const QueryNumbers* const numbers = arguments_.numbers + entry_of({key_.sample, head_, query});
@@ -165,9 +171,7 @@ class Differentiator {
     }
     const ConstView& array = *own(&call_.q, &arguments_.d_out);
     const T* const rows = address_of<const T>(array, key_.sample, head_, query + first);
-    own(q_, d_out_).load(first, [&](int row) {
-      return Source<T>{rows + row * array.strides[2], (present >> row & 1) != 0};
-    });
+    own(q(), d_out()).load(first, rows, array.strides[2], present);
     return true;
   }
 
@@ -176,24 +180,30 @@ class Differentiator {
     const int column = own_warp() % kWarpsAcross * kColumns;
     Pairs dots[kSlices];
     Pairs d_weights[kSlices];
-    dot_rows(dots, q_, row, k_, column);
-    dot_rows(d_weights, d_out_, row, v_, column);
+    dot_rows(dots, q(), row, k(), column);
+    dot_rows(d_weights, d_out(), row, v(), column);
     unrolled<kSlices>([&](int slice) {
       const Scorer<T, kColumns> scorer = {arguments_, queries, row + slice * kWarpRows,
                                           key_.row + column};
-      differentiate(scorer, dots[slice], d_weights[slice], partial);
-      write(weights_, scorer.row, column, dots[slice]);
-      write(d_scores_, scorer.row, column, d_weights[slice]);
+      differentiate(scorer, column, dots[slice], d_weights[slice], partial);
+      write(weights(), scorer.row, column, dots[slice]);
+      write(d_scores(), scorer.row, column, d_weights[slice]);
     });
   }
 
   /// From q·k and d out · v to the weights and d (q·k). The gain and the scale are left for the
   /// end.
-  __device__ __forceinline__ void differentiate(const Scorer<T, kColumns>& scorer, Pairs& elements,
-                                                Pairs& changes, bool partial) const {
+  __device__ __forceinline__ void differentiate(const Scorer<T, kColumns>& scorer, int column,
+                                                Pairs& elements, Pairs& changes,
+                                                bool partial) const {
     const Units& units = arguments_.units;
     scorer.squash(elements);
-    const Pairs squashed = elements;
+    if (units.squashes) {  // The softcap's slopes wait where d score will go, to spare registers.
+      for_each_two(d_scores(), scorer.row, column, [&](T* two, int i) {
+        store_two(two, fmaf(-elements.at[i], elements.at[i], 1.0F),
+                  fmaf(-elements.at[i + 1], elements.at[i + 1], 1.0F));
+      });
+    }
     scorer.finish(elements, partial);
 
     const QueryNumbers numbers[2] = {numbers_[scorer.own_row],
@@ -219,42 +229,51 @@ class Differentiator {
     }
     if (arguments_.bias_sums.data != nullptr) add_to_bias(scorer, changes);
     if (!units.squashes) return;
-    changes.for_each([&](float& change, int i) {
-      if (change != 0.0F) change *= fmaf(-squashed.at[i], squashed.at[i], 1.0F);
+    for_each_two(d_scores(), scorer.row, column, [&](const T* two, int i) {
+      const float2 slopes = load_two(two);
+      if (changes.at[i] != 0.0F) changes.at[i] *= slopes.x;
+      if (changes.at[i + 1] != 0.0F) changes.at[i + 1] *= slopes.y;
     });
   }
 
   /// Pairs past the last query or key are hidden, so they add nothing.
   __device__ __forceinline__ void add_to_bias(const Scorer<T, kColumns>& scorer,
-                                              Pairs& d_scores) const {
+                                              Pairs& changes) const {
     const View& sums = arguments_.bias_sums;
     const auto [sample, head, query] = scorer.queries.first;
     const int32_t row = (query + scorer.own_row) & arguments_.query_mask;
     float* const first =
         address_of<float>(sums, sample, head, row) + (scorer.own_key & arguments_.key_mask);
-    d_scores.for_each([&](float change, int i) {
+    changes.for_each([&](float change, int i) {
       if (change == 0.0F) return;
       atomicAdd(first + row_of(0, half_of(i)) * sums.strides[2] + column_of(0, i), change);
     });
   }
 
-  __device__ __forceinline__ static void write(const Tile<T, kQueries>& tile, int row, int column,
-                                               const Pairs& pairs) {
-    const int own = own_lane();
-    unrolled<Pairs::kCount / 2>([&](int i) {
-      store_two(
-          tile.element(row + i % 2 * 8, column + i / 2 * 8, row_of(own, 0), column_of(own, 0)),
-          pairs.at[2 * i], pairs.at[2 * i + 1]);
+  /// Calls body(the place in the tile of the thread's elements i and i + 1, i).
+  template <class Body>
+  __device__ __forceinline__ static void for_each_two(const Tile<T, kQueries>& tile, int row,
+                                                      int column, const Body& body) {
+    unrolled<Pairs::kCount / 2>([&](int two) {
+      body(tile.element(row + two % 2 * 8, column + two / 2 * 8, row_of(tile.lane, 0),
+                        column_of(tile.lane, 0)),
+           2 * two);
     });
   }
 
+  __device__ __forceinline__ static void write(const Tile<T, kQueries>& tile, int row, int column,
+                                               const Pairs& pairs) {
+    for_each_two(tile, row, column,
+                 [&](T* two, int i) { store_two(two, pairs.at[i], pairs.at[i + 1]); });
+  }
+
   __device__ __forceinline__ void add_to_keys() {
-    // As many steps of the left factor as 32 registers hold serve all of the warp's pieces.
-    constexpr int kSteps = sizeof(T) == 2 ? kQueries / kDepth<T> : 2;
-    const Tile<T, kQueries> inputs = own(q_, d_out_);
+    // As many steps of the left factor as there are registers for serve all of the warp's pieces.
+    constexpr int kSteps = sizeof(T) == 2 ? kQueries / kDepth<T> : 1;
+    const Tile<T, kQueries> inputs = own(q(), d_out());
 #pragma unroll 1
     for (int row = 0; row < kQueries; row += kSteps * kDepth<T>) {
-      const auto pairs = down_columns<Side::kLeft>(own(d_scores_, weights_), row, piece_row());
+      const auto pairs = down_columns<Side::kLeft>(own(d_scores(), weights()), row, piece_row());
       Factor<T> factors[2][kSteps];
       unrolled<2 * kSteps>([&](int i) { factors[i % 2][i / 2] = pairs(i % 2, i / 2); });
       unrolled<kPieces>([&](int piece) {
@@ -269,14 +288,16 @@ class Differentiator {
   __device__ __forceinline__ void add_to_queries(const RowIndex& first) const {
     constexpr int kDown = kQueries / kPieceRows;
     const int row = own_warp() % kDown * kPieceRows;
+    const auto changes = d_scores();
+    const auto keys = k();
 #pragma unroll 1
-    for (int group = own_warp() / kDown; group * kGroup < k_.channels; group += kWarps / kDown) {
+    for (int group = own_warp() / kDown; group * kGroup < k().channels; group += kWarps / kDown) {
       constexpr int kSteps = sizeof(T) == 2 ? kKeys / kDepth<T> : 2;
       Piece d_q = {};
 #pragma unroll 1
       for (int key = 0; key < kKeys; key += kSteps * kDepth<T>) {
-        multiply_add<kSteps>(d_q, along_rows<Side::kLeft>(d_scores_, row, key),
-                             down_columns<Side::kRight, false>(k_, key, group * kGroup));
+        multiply_add<kSteps>(d_q, along_rows<Side::kLeft>(changes, row, key),
+                             down_columns<Side::kRight, false>(keys, key, group * kGroup));
       }
       unrolled<2>([&](int slice) {
         float* const sums =
@@ -288,7 +309,7 @@ class Differentiator {
 
   __device__ __forceinline__ void finish() const {
     const View& gradient = *own(&arguments_.d_k, &arguments_.d_v);
-    const int channels = own(k_, v_).channels;
+    const int channels = own(k(), v()).channels;
     const float factor = own(static_cast<float>(call_.scoring.scale), arguments_.units.gain);
     unrolled<4>([&](int i) {
       const int32_t key = key_.row + piece_row() + i / 2 * kWarpRows + row_of(lane(), i % 2);
@@ -305,12 +326,6 @@ class Differentiator {
   const Call& call_;
   const RowIndex& key_;  // The first, with its K/V head.
   QueryNumbers* const numbers_;
-  const Tile<T, kQueries> weights_;
-  const Tile<T, kQueries> d_scores_;
-  const Tile<T, kKeys> k_;
-  const Tile<T, kKeys> v_;
-  const Tile<T, kQueries> q_;
-  const Tile<T, kQueries> d_out_;
   int32_t head_;  // Of the queries that were loaded last.
   Piece sums_[kPieces] = {};
 };

@@ -21,15 +21,16 @@ class Attender {
       : arguments_(arguments),
         call_(arguments.call),
         job_(*reinterpret_cast<Job*>(shared)),
-        k_{shared + kJobBytes, static_cast<int>(call_.k.shape[3])} {
+        tiles_(shared + kJobBytes) {
     if (threadIdx.x == 0) *reinterpret_cast<Job*>(shared) = job_of(slabs);
     __syncthreads();
   }
 
   __device__ __forceinline__ void run() {
     if (arguments_.goal == Goal::kPeaks && !__syncthreads_or(lacks_peak(threadIdx.x))) return;
-    Walk<kTileKeys / kKeys> walk(arguments_.schedule.by_query.of(
-        job_.queries.first.sample, job_.queries.first.head, decodes() ? 0 : job_.block));
+    const RowIndex& first = job_.queries.first;
+    Walk<kTileKeys / kKeys> walk(arguments_.schedule.by_query, first.sample, first.head,
+                                 decodes() ? 0 : job_.block);
     bool more = load_next_keys(walk);
     if (more) load_queries();
 #pragma unroll 1
@@ -40,11 +41,17 @@ class Attender {
       __syncthreads();
       load(values(), call_.v, key, job_.channel);
       Scores scores[kSlices];
-      dot_rows(scores, queries_of(own_warp()), 0, k_, 0);
+      dot_rows(scores, queries_of(own_warp()), 0, keys(), 0);
       const bool spoiled = wait_for_values(partial || call_.scoring.has_bias());
       more = load_next_keys(walk);
-      weigh(scores, key, partial, spoiled);
-      add_values(scores);
+      Weights weights[kSlices];
+      unrolled<kSlices>([&](int slice) {
+        weigh(slice, scores[slice], key, partial, spoiled);
+        unrolled<kSteps>(
+            [&](int step) { weights[slice][step] = as_factor<T>(scores[slice], step); });
+      });
+      if (spoiled) clear_spoiled();
+      add_values(weights);
     }
     finish();
   }
@@ -57,7 +64,9 @@ class Attender {
   static constexpr int kChannels = kShape.channels;
   static constexpr int kGroups = kChannels / kGroup;
   static constexpr bool kFloat = std::is_same_v<T, float>;
+  static constexpr int kSteps = kKeys / kDepth<T>;
   using Scores = Accumulator<kKeys>;
+  using Weights = Factor<T>[kSteps];
 
   struct Job {
     Queries queries;
@@ -82,18 +91,20 @@ class Attender {
   }
 
   // Shared memory has the job, the keys, each warp's queries, dropout's streams and the values.
+  __device__ Tile<T, kKeys> keys() const { return {tiles_, static_cast<int>(call_.k.shape[3])}; }
   __device__ Tile<T, kRows> queries_of(int warp) const {
-    return {k_.end() + warp * k_.panels() * kRows * kPanelBytes, k_.channels};
+    return {keys().end() + warp * (keys().size() / kKeys * kRows), keys().channels};
   }
   __device__ uint32_t* streams() const {
     return reinterpret_cast<uint32_t*>(queries_of(warps()).bytes);
   }
   __device__ Tile<T, kKeys> values() const {
-    return {reinterpret_cast<std::byte*>(streams() + round_up(warps() * kRows, kWarpSize)),
-            job_.channels};
+    return {
+        reinterpret_cast<std::byte*>(streams() + round_up<uint32_t>(warps() * kRows, kWarpSize)),
+        job_.channels};
   }
 
-  __device__ static int warps() { return static_cast<int>(blockDim.x) / kWarpSize; }
+  __device__ static int warps() { return static_cast<int>(blockDim.x / kWarpSize); }
   __device__ static int first_row(int slice) { return own_warp() * kRows + slice * kWarpRows; }
   __device__ bool decodes() const { return kShape.decodes && arguments_.goal == Goal::kParts; }
 
@@ -109,12 +120,11 @@ class Attender {
 
   __device__ __forceinline__ void load_queries() const {
 #pragma unroll 1
-    for (int slice = 0; slice < kSlices; ++slice) {
-      queries_of(own_warp()).load(slice * kWarpRows, [&](int row) {
-        const auto [sample, head, query] = job_.queries.at(call_, first_row(slice) + row);
-        return Source<T>{address_of<const T>(call_.q, sample, head, query),
-                         job_.queries.has(call_, first_row(slice) + row)};
-      });
+    for (int row = lane() / 8; row < kRows; row += 4) {
+      const auto [sample, head, query] = job_.queries.at(call_, first_row(0) + row);
+      queries_of(own_warp())
+          .load_row(row, address_of<const T>(call_.q, sample, head, query),
+                    job_.queries.has(call_, first_row(0) + row));
     }
     if (!call_.scoring.dropout.active() || threadIdx.x >= warps() * kRows) return;
     const auto [sample, head, query] = job_.queries.at(call_, threadIdx.x);
@@ -136,15 +146,14 @@ class Attender {
     });
   }
 
-  template <int kSteps>
-  __device__ __forceinline__ bool load_next_keys(Walk<kSteps>& walk) const {
+  __device__ __forceinline__ bool load_next_keys(Walk<kTileKeys / kKeys>& walk) const {
     const bool more = walk.advance([&](int32_t step) {
-      constexpr uint32_t kStretch = kStretchTiles * kSteps;
+      constexpr uint32_t kStretch = kStretchTiles * kTileKeys / kKeys;
       constexpr uint32_t kRound = kMaxParts * kStretch;
       const uint32_t offset = (step - job_.block * kStretch) % kRound;
       return decodes() && offset >= kStretch ? step + static_cast<int32_t>(kRound - offset) : step;
     });
-    if (more) load(k_, call_.k, walk.step() * kKeys, 0);
+    if (more) load(keys(), call_.k, walk.step() * kKeys, 0);
     return more;
   }
 
@@ -162,51 +171,45 @@ class Attender {
   }
 
   /// Turns dot products into weights. The gain of those that dropout keeps is left for the end.
-  __device__ __forceinline__ void weigh(Scores (&scores)[kSlices], int32_t key, bool partial,
+  __device__ __forceinline__ void weigh(int slice, Scores& scores, int32_t key, bool partial,
                                         bool spoiled) {
-    const auto scorer = [&](int slice) {
+    const auto scorer = [&] {
       return Scorer<T, kKeys>{arguments_, job_.queries, first_row(slice), key};
     };
-    uint32_t seen[kSlices] = {};
-    unrolled<kSlices>([&](int slice) {
-      scorer(slice).squash(scores[slice]);
-      scorer(slice).finish(scores[slice], partial);
-      if (!spoiled) return;
-      scores[slice].for_each(
-          [&](float score, int i) { seen[slice] |= uint32_t{score != -kInfinity<float>} << i; });
-    });
-    unrolled<kSlices>([&](int slice) {
-      softmax_[slice].template take<kFloat>(scores[slice], arguments_.units.log2_unit);
-    });
-    shrink_sums();
-    if (spoiled) take_out_spoiled(seen);
+    if (arguments_.units.has_options || partial) {
+      scorer().squash(scores);
+      scorer().finish(scores, partial);
+    }
+    uint32_t seen = 0;
+    if (spoiled) {
+      scores.for_each(
+          [&](float score, int i) { seen |= uint32_t{score != -kInfinity<float>} << i; });
+    }
+    softmax_[slice].template take<kFloat>(scores, arguments_.units.log2_unit);
+    shrink_sums(slice);
+    if (spoiled) add_spoiled(sums_, slice, seen, values());
     if (!call_.scoring.dropout.active()) return;
-    unrolled<kSlices>([&](int slice) {
-      const uint32_t* const own = streams() + first_row(slice) + row_of(lane(), 0);
-      scorer(slice).for_each_fate({own[0], own[row_of(0, 1)]}, [&](int i, bool kept) {
-        if (!kept) scores[slice].at[i] = 0.0F;
-      });
+    const uint32_t* const own = streams() + scorer().own_row;
+    scorer().for_each_fate({own[0], own[row_of(0, 1)]}, [&](int i, bool kept) {
+      if (!kept) scores.at[i] = 0.0F;
     });
   }
 
   /// Along a row, new peaks soon become rare.
-  __device__ __forceinline__ void shrink_sums() {
-    bool shrinks = false;
-    unrolled<2 * kSlices>([&](int i) { shrinks |= softmax_[i / 2].shrink[i % 2] != 1.0F; });
-    if (!__any_sync(kWholeWarp, shrinks)) return;
+  __device__ __forceinline__ void shrink_sums(int slice) {
+    const auto& shrink = softmax_[slice].shrink;
+    if (__all_sync(kWholeWarp, shrink[0] == 1.0F && shrink[1] == 1.0F)) return;
+    const int channels = job_.channels;
     unrolled<kGroups>([&](int group) {
-      if (group * kGroup >= job_.channels) return;
-      unrolled<kSlices>([&](int slice) {
-        sums_[group][slice].for_each([&](float& sum, int i) {
-          sum *= softmax_[slice].shrink[half_of(i)];
-          if constexpr (kFloat) carries_[group][slice].at[i] *= softmax_[slice].shrink[half_of(i)];
-        });
+      if (group / 2 * 2 * kGroup >= channels) return;
+      sums_[group][slice].for_each([&](float& sum, int i) {
+        sum *= shrink[half_of(i)];
+        if constexpr (kFloat) carries_[group][slice].at[i] *= shrink[half_of(i)];
       });
     });
   }
 
-  __device__ __forceinline__ void take_out_spoiled(const uint32_t (&seen)[kSlices]) {
-    add_spoiled(sums_, seen, values());
+  __device__ __forceinline__ void clear_spoiled() const {
     __syncthreads();
     for_own_rows([&](int row) {
       values().for_own_chunks(row, [](uint4& four, int, int) {
@@ -216,18 +219,14 @@ class Attender {
     __syncthreads();
   }
 
-  __device__ __forceinline__ void add_values(const Scores (&weights)[kSlices]) {
-    constexpr int kSteps = kKeys / kDepth<T>;
-    Factor<T> factors[kSlices][kSteps];
-    unrolled<kSlices * kSteps>([&](int i) {
-      factors[i / kSteps][i % kSteps] = as_factor<T>(weights[i / kSteps], i % kSteps);
-    });
+  __device__ __forceinline__ void add_values(const Weights (&weights)[kSlices]) {
+    const Tile<T, kKeys> tile = values();
     unrolled<kGroups>([&](int group) {
-      if (group * kGroup >= job_.channels) return;
+      if (group * kGroup >= tile.channels) return;
       multiply_add<kSteps>(
           kFloat ? carries_[group] : sums_[group],
-          [&](int slice, int step) { return factors[slice][step]; },
-          down_columns<Side::kRight>(values(), 0, group * kGroup));
+          [&](int slice, int step) { return weights[slice][step]; },
+          down_columns<Side::kRight>(tile, 0, group * kGroup));
       if constexpr (kFloat) unrolled<kSlices>([&](int slice) { settle(group, slice); });
     });
   }
@@ -330,7 +329,7 @@ class Attender {
   const ForwardArguments& arguments_;
   const Call& call_;
   const Job& job_;
-  const Tile<T, kKeys> k_;
+  std::byte* const tiles_;
 
   Softmax softmax_[kSlices];
   Accumulator<kGroup> sums_[kGroups][kSlices] = {};

@@ -15,7 +15,7 @@ __device__ std::byte* shared_memory() {
 
 template <class T, int kShape>
 __global__ void __launch_bounds__(kForwardShapes[kShape].most_warps* kWarpSize,
-                                  kForwardShapes[kShape].least_blocks)
+                                  kForwardShapes[kShape].blocks)
     attend_in_warps(const __grid_constant__ ForwardArguments arguments, uint32_t slabs) {
   Attender<T, kShape>(arguments, slabs, shared_memory()).run();
 }

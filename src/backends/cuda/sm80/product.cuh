@@ -77,9 +77,9 @@ enum class Side : uint8_t { kLeft, kRight };
 /// Four 8 × 8 matrices of 16-bit numbers. The second is below the first if kDown, or else beside
 /// it.
 template <class Instruction, bool kDown, class T, int kRows>
-__device__ __forceinline__ Factor<T> load_matrices(const Tile<T, kRows>& tile, int row,
-                                                   int column) {
-  const uint32_t own = lane();
+__device__ __forceinline__ Factor<T> load_matrices(const Tile<T, kRows>& tile, uint32_t row,
+                                                   uint32_t column) {
+  const uint32_t own = tile.lane;
   const uint4& line =
       tile.chunk(row, column / tile.kPerChunk, kDown ? own % 16 : own % 8 + own / 16 * 8,
                  kDown ? own / 16 : own / 8 % 2);
@@ -111,10 +111,10 @@ __device__ auto down_columns(const Tile<T, kRows>& tile, int row, int column) {
       unrolled<4>([&](int i) {
         const int term = kSide == Side::kLeft ? i / 2 : i % 2;
         const int eighth = kSide == Side::kLeft ? i % 2 : i / 2;
-        const int member = lane() % kQuad;
+        const int member = tile.lane % kQuad;
         factor.set(i, __float_as_uint(*tile.element(top, column + 16 * sixteen + 8 * eighth,
                                                     kPaired ? 2 * member + term : member + 4 * term,
-                                                    lane() / kQuad)));
+                                                    tile.lane / kQuad)));
       });
       return factor;
     } else {

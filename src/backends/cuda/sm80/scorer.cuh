@@ -96,16 +96,17 @@ struct Scorer {
   template <class Bias>
   __device__ __forceinline__ void add_bias(Elements& elements) const {
     const ConstView& bias = arguments.call.scoring.bias;
-    const int32_t last = static_cast<int32_t>(bias.shape[3]) - 2;
+    const auto width = static_cast<int32_t>(bias.shape[3]);
+    const int32_t first = width < arguments.call.keys ? own_key & (kTileKeys - 1) : own_key;
     unrolled<2>([&](int half) {
       const auto [sample, head, query] = query_of(half);
-      const Bias* const own = address_of<const Bias>(bias, sample, head, query);
+      const Bias* const own = address_of<const Bias>(bias, sample, head, query) + first;
       unrolled<kColumns / 8>([&](int eighth) {
         const auto add = [](float& element, float term) {
           element = term == -kInfinity<float> ? term : element + term;
         };
         const int i = 4 * eighth + 2 * half;
-        const float2 terms = load_two(own + min(own_key + column_of(0, i), last));
+        const float2 terms = 8 * eighth < width - first ? load_two(own + 8 * eighth) : float2{};
         add(elements.at[i], terms.x);
         add(elements.at[i + 1], terms.y);
       });

@@ -34,7 +34,7 @@ struct ForwardShape {
   int keys;
   int channels;  ///< Of the values, in one thread block.
   int most_warps;
-  int least_blocks;  ///< That a multiprocessor's registers must hold.
+  int blocks;  ///< On a multiprocessor, so that it has eight warps to switch between.
   bool decodes;
 
   constexpr int warp_rows() const { return slices * kWarpRows; }
@@ -49,11 +49,10 @@ struct ForwardShape {
   bool operator==(const ForwardShape&) const = default;
 };
 
-/// A call takes the first that is wide enough, or else the last of its dtype.
-inline constexpr std::array<ForwardShape, 4> kForwardShapes = {{{2, 2, 64, 64, 4, 2, false},
-                                                                {2, 2, 64, 128, 4, 2, false},
-                                                                {2, 1, 32, 256, 8, 1, true},
-                                                                {4, 1, 32, 128, 8, 1, true}}};
+/// A call takes the first that is wide enough and has room for its blocks, or else its dtype's
+/// last.
+inline constexpr std::array<ForwardShape, 3> kForwardShapes = {
+    {{2, 2, 64, 128, 4, 2, false}, {2, 1, 32, 256, 8, 1, true}, {4, 1, 32, 128, 8, 1, true}}};
 
 /// A thread block keeps `keys` keys, and takes `queries` queries at a time.
 struct BackwardShape {

@@ -24,7 +24,8 @@ Units units_of(const Problem& problem) {
                            scoring.scale > 0x1p-30 && scoring.scale < 0x1p30;
   const double unit = in_exponent ? scoring.scale : 1.0;
   const bool squashes = scoring.has_softcap();
-  return {.squashes = squashes,
+  return {.has_options = !in_exponent,
+          .squashes = squashes,
           .squash = static_cast<float>(squashes ? scoring.scale / scoring.softcap : 0.0),
           .factor = static_cast<float>(squashes ? scoring.softcap : scoring.scale / unit),
           .unit = static_cast<float>(unit),

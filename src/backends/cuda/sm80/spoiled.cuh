@@ -36,32 +36,27 @@ __device__ uint32_t cleared(uint32_t word) {
   }
 }
 
-/// Adds the spoiled values to the sums of the rows that see them. Bit i of a slice's `seen` is set
-/// if the thread's element i is visible.
+/// Adds the spoiled values to the sums of those of a slice's rows that see them. Bit i of `seen` is
+/// set if the thread's element i is visible.
 template <class T, int kKeys, int kGroups, int kSlices>
 __device__ __forceinline__ void add_spoiled(Accumulator<kGroup> (&sums)[kGroups][kSlices],
-                                            const uint32_t (&seen)[kSlices],
+                                            int slice, uint32_t seen,
                                             const Tile<T, kKeys>& values) {
   const auto if_spoiled = [](float value) {
     return cleared<float>(__float_as_uint(value)) == 0 ? 2 * value : 0.0F;
   };
-  const int column = afresh(column_of(lane(), 0));
 #pragma unroll 1
-  for (int key = 0; key < kKeys; ++key) {
-    uint32_t sees[kSlices];
-    unrolled<kSlices>([&](int slice) {
-      sees[slice] =
-          __shfl_sync(kWholeWarp, seen[slice], key % 8 / 2, kQuad) >> (key / 8 * 4 + key % 2);
-    });
+  for (uint32_t key = 0; key < kKeys; ++key) {
+    const uint32_t sees =
+        __shfl_sync(kWholeWarp, seen, key % 8 / 2, kQuad) >> (key / 8 * 4 + key % 2);
     unrolled<kGroups>([&](int group) {
       if (group * kGroup >= values.channels) return;
       unrolled<kGroup / 8>([&](int eighth) {
-        const float2 two = load_two(values.element(0, group * kGroup + 8 * eighth, key, column));
-        unrolled<2 * kSlices>([&](int i) {
-          if ((sees[i / 2] >> i % 2 * 2 & 1) == 0) return;
-          float* const own = sums[group][i / 2].at + 4 * eighth + i % 2 * 2;
-          own[0] += if_spoiled(two.x);
-          own[1] += if_spoiled(two.y);
+        const float2 two = load_two(
+            values.element(0, group * kGroup + 8 * eighth, key, column_of(values.lane, 0)));
+        unrolled<4>([&](int i) {
+          if ((sees >> 2 * half_of(i) & 1) == 0) return;
+          sums[group][slice].at[4 * eighth + i] += if_spoiled(i % 2 == 0 ? two.x : two.y);
         });
       });
     });

@@ -19,8 +19,7 @@ __device__ inline int afresh(int value) {
   return value;
 }
 
-__device__ inline int own_warp() { return afresh(threadIdx.x / kWarpSize); }
-__device__ inline int own_lane() { return afresh(lane()); }
+__device__ inline uint32_t own_warp() { return afresh(threadIdx.x / kWarpSize); }
 
 __device__ inline void copy_chunk(const void* global, void* shared, bool present = true) {
   cute::SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<uint4>::copy(*static_cast<const uint4*>(global),
@@ -33,24 +32,22 @@ __device__ inline void wait_for_copies() {
   asm volatile("" ::: "memory");
 }
 
-/// A row in global memory. One that is not present is not read, and arrives as zeros.
-template <class T>
-struct Source {
-  const T* row;
-  bool present;
-};
-
 /// kRows rows of any width, as panels 128 bytes wide. A row's chunks are permuted by its low bits,
 /// so that eight rows of one column lie in different banks.
 template <class T, int kRows>
 struct Tile {
   static constexpr int kPerChunk = kChunkBytes / sizeof(T);
 
+  static constexpr int kPerPanel = kPanelChunks * kPerChunk;
+
   std::byte* bytes;
   int channels;
+  uint32_t lane = afresh(cuda::lane());
 
-  __device__ int panels() const { return ceil_div(channels, kPanelChunks * kPerChunk); }
-  __device__ std::byte* end() const { return bytes + panels() * kRows * kPanelBytes; }
+  __device__ uint32_t size() const {
+    return ceil_div<uint32_t>(channels, kPerPanel) * kRows * kPanelBytes;
+  }
+  __device__ std::byte* end() const { return bytes + size(); }
 
   /// The chunk at (row + lane_row, index + lane_index), where `row` is a multiple of 8 and the two
   /// indices have no bit in common. What depends on the lane is then one register for all chunks.
@@ -69,32 +66,37 @@ struct Tile {
            lane_column % kPerChunk;
   }
 
-  /// Calls body(chunk, i, channel) for the lane's share of 16 rows, the ith of which is row 4i +
-  /// lane / 8.
+  /// Calls body(chunk, i, channel) for the lane's share of 16 rows: those that are 4i + lane / 8.
   template <class Body>
   __device__ __forceinline__ void for_own_chunks(int first, const Body& body) const {
-    const uint32_t own = own_lane();
+    uint4* own[2] = {&chunk(first, 0, lane / 8, lane % 8),
+                     &chunk(first, 0, lane / 8 + 4, lane % 8)};
 #pragma unroll 1
-    for (int panel = 0; panel < panels(); ++panel) {
-      unrolled<4>([&](int i) {
-        body(chunk(first + i / 2 * 8, panel * kPanelChunks, i % 2 * 4 + own / 8, own % 8), i,
-             static_cast<int>(panel * kPanelChunks + own % 8) * kPerChunk);
-      });
+    for (int channel = 0; channel < channels; channel += kPerPanel) {
+      unrolled<4>([&](int i) { body(own[i % 2][i / 2 * 8 * kPanelChunks], i, channel); });
+      unrolled<2>([&](int i) { own[i] += kRows * kPanelChunks; });
     }
   }
 
-  /// The warp begins to copy source_of(0 … 15) to the rows from `first` on.
-  template <class SourceOf>
-  __device__ __forceinline__ void load(int first, const SourceOf& source_of) const {
-    const uint32_t own = own_lane();
-    Source<T> sources[4];
-    unrolled<4>([&](int i) {
-      sources[i] = source_of(4 * i + own / 8);
-      sources[i].row += own % 8 * kPerChunk;
-    });
+  /// Eight lanes begin to copy a row. One that is not present is not read, and arrives as zeros.
+  __device__ __forceinline__ void load_row(int row, const T* from, bool present) const {
+#pragma unroll 1
+    for (int first = 0; first < channels; first += kPerPanel) {
+      const int channel = first + lane % 8 * kPerChunk;
+      copy_chunk(from + channel, &chunk(0, first / kPerChunk, row, lane % 8),
+                 present && channel < channels);
+    }
+  }
+
+  /// The same by the warp, for the 16 rows from `first` on, with a bit of `present` for each.
+  __device__ __forceinline__ void load(int first, const T* from, int64_t stride,
+                                       uint32_t present) const {
+    const int own = lane % 8 * kPerChunk;
+    const T* row = from + (lane / 8 * stride + own);
     for_own_chunks(first, [&](uint4& to, int i, int channel) {
-      copy_chunk(sources[i].row, &to, sources[i].present && channel < channels);
-      sources[i].row += kPanelChunks * kPerChunk;
+      asm volatile("" : "+l"(row));  // Or it is kept as an index, and scaled each time.
+      copy_chunk(row, &to, (present >> lane / 8 >> 4 * i & 1) != 0 && channel < channels - own);
+      row += i < 3 ? 4 * stride : kPerPanel - 12 * stride;
     });
   }
 
@@ -104,22 +106,18 @@ struct Tile {
     static_assert(kKeyGroup == kWarpRows);
     const KeyStore& store = call.store;
     KeyPlace place = {key.sample, key.row};
-    int begin = 0;
-    int end = call.keys - key.row;
-    if (store.kind != KeyStore::Kind::kStrided && end > 0) {
+    const auto below = [](auto row) {
+      return (1U << max(min(row, decltype(row){kKeyGroup}), decltype(row){0})) - 1;
+    };
+    uint32_t present = below(call.keys - key.row);
+    if (store.kind != KeyStore::Kind::kStrided && present != 0) {
       place = store.place(key.sample, key.row);
-      if (place.slab < 0 || place.slab >= store.slabs || place.row <= -kKeyGroup ||
-          place.row >= store.slab_rows) {
-        place = {};
-        end = 0;
-      }
-      begin = static_cast<int>(max(-place.row, int64_t{0}));
-      end = static_cast<int>(min(store.slab_rows - place.row, int64_t{end}));
+      const bool exists = place.slab >= 0 && place.slab < store.slabs && place.row > -kKeyGroup;
+      present &= exists ? below(store.slab_rows - place.row) & ~below(-place.row) : 0;
+      if (present == 0) place = {};
     }
-    const T* const rows = address_of<const T>(array, place.slab, key.head, place.row) + channel;
-    load(first, [&](int row) {
-      return Source<T>{rows + row * array.strides[2], row >= begin && row < end};
-    });
+    load(first, address_of<const T>(array, place.slab, key.head, place.row) + channel,
+         array.strides[2], present);
   }
 };
 

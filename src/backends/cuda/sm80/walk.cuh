@@ -9,16 +9,21 @@ namespace maskfuse::cuda::sm80 {
 template <int kSteps>
 class Walk {
  public:
-  __device__ explicit Walk(const Strip& strip) : run_(strip.runs), runs_left_(strip.count) {}
+  __device__ Walk(const Strips& strips, int32_t sample, int32_t head, int32_t block)
+      : strips_(&strips) {
+    const Strip strip = strips.of(sample, head, block);
+    next_ = static_cast<uint32_t>(strip.runs - strips.runs);
+    end_ = next_ + strip.count;
+  }
 
   /// False at the end. `own(step)` is the first step from there on that is not someone else's.
   template <class Own>
   __device__ __forceinline__ bool advance(const Own& own) {
-    for (step_ = own(step_ + 1); step_ >= stop_; ++run_, --runs_left_) {
-      if (runs_left_ == 0) return false;
-      step_ = own(run_->begin * kSteps);
-      stop_ = run_->end * kSteps;
-      partial_ = run_->partial;
+    for (step_ = own(step_ + 1); step_ >= stop_ >> 1; ++next_) {
+      if (next_ == end_) return false;
+      const TileRun run = strips_->runs[next_];
+      step_ = own(run.begin * kSteps);
+      stop_ = 2 * run.end * kSteps + run.partial;
     }
     return true;
   }
@@ -28,14 +33,14 @@ class Walk {
   }
 
   __device__ int32_t step() const { return step_; }
-  __device__ bool partial() const { return partial_; }
+  __device__ bool partial() const { return (stop_ & 1) != 0; }
 
  private:
-  const TileRun* run_;
-  uint32_t runs_left_;
+  const Strips* strips_;
+  uint32_t next_;  // Run.
+  uint32_t end_;
   int32_t step_ = 0;
-  int32_t stop_ = 0;
-  bool partial_ = false;
+  int32_t stop_ = 0;  // Twice the run's end, plus 1 if it is partial: registers are scarce.
 };
 
 }  // namespace maskfuse::cuda::sm80
