@@ -5,8 +5,31 @@ from itertools import count, islice
 import numpy as np
 import torch
 
-from problems import LAYOUTS, random_problem, sized_problem
+from problems import DTYPES, LAYOUTS, normal, random_problem, sized_problem
 from random_masks import MaskMaker, call, pick
+
+
+def _some_options(rng, seed, heads, **more):
+    options = more | {
+        "softcap": pick(rng, 2.0, 50.0),
+        "sinks": torch.from_numpy(rng.standard_normal(heads)).float(),
+        "alibi": torch.from_numpy(0.5 ** rng.integers(2, 11, heads)).float(),
+        "dropout": 0.25,
+    }
+    chance = pick(rng, 0, 0.4) if "bias" not in more else pick(rng, 0, 0.4, 0.7)
+    options = {name: value for name, value in options.items() if rng.random() < chance}
+    return options | ({"seed": seed} if "dropout" in options else {})
+
+
+def _some_mask(rng, shape, options):
+    return MaskMaker(rng, *shape, inner_offsets="alibi" not in options).whole()
+
+
+def _some_upstream_and_layouts(rng, shape):
+    return {
+        "d_lse": pick(rng, None, None, torch.from_numpy(rng.standard_normal(shape[:3])).float()),
+        "layouts": tuple(pick(rng, "contiguous", "heads-inner", *LAYOUTS) for _ in range(4)),
+    }
 
 
 def tensor_core_problem(seed):
@@ -16,16 +39,8 @@ def tensor_core_problem(seed):
     k_len = [q_len, int(rng.integers(1, 3000)), int(rng.integers(1, 700))][seed % 3]
     kv_heads, size = pick(rng, 1, 2), pick(rng, 8, 40, 64, 64, 64, 80, 128, 128, 128)
     shape = (pick(rng, 1, 2), kv_heads * pick(rng, 1, 2, 6 if q_len < 17 else 3), q_len, k_len)
-    options = {
-        "scale": 0.05,
-        "softcap": pick(rng, 2.0, 50.0),
-        "sinks": torch.from_numpy(rng.standard_normal(shape[1])).float(),
-        "alibi": torch.from_numpy(0.5 ** rng.integers(2, 11, shape[1])).float(),
-        "dropout": 0.25,
-    }
-    chance = pick(rng, 0, 0.4)
-    options = {name: value for name, value in options.items() if rng.random() < chance}
-    expression = MaskMaker(rng, *shape, inner_offsets="alibi" not in options).whole()
+    options = _some_options(rng, seed, shape[1], scale=0.05)
+    expression = _some_mask(rng, shape, options)
     return sized_problem(
         rng,
         pick(rng, torch.float16, torch.bfloat16),
@@ -33,10 +48,34 @@ def tensor_core_problem(seed):
         kv_heads=kv_heads,
         head_size=size,
         value_size=pick(rng, size, size, size, 24, 128),
-        d_lse=pick(rng, None, None, torch.from_numpy(rng.standard_normal(shape[:3])).float()),
         expression=expression,
-        options=options | ({"seed": seed} if "dropout" in options else {}),
-        layouts=tuple(pick(rng, "contiguous", "heads-inner", *LAYOUTS) for _ in range(4)),
+        options=options,
+        **_some_upstream_and_layouts(rng, shape),
+    )
+
+
+def portable_problem(seed):
+    """A few tiles, with any option. Consecutive seeds go through the regimes and the dtypes."""
+    rng = np.random.default_rng([seed, 2])
+    dtype = DTYPES[seed // 3 % 3]
+    q_len = int(rng.integers(*[(65, 170), (1, 17), (17, 70)][seed % 3]))
+    k_len = [q_len, int(rng.integers(1, 600)), int(rng.integers(1, 270))][seed % 3]
+    sizes = [pick(rng, 5, 8, 16, 24, 40, 64, 72) for _ in range(2)]
+    batch, kv_heads, group = pick(rng, (2, 1, 1), (1, 2, 1), (1, 1, 2), (2, 1, 1 if seed % 3 == 0 else 3))
+    shape = (batch, kv_heads * group, q_len, k_len)
+    bias = normal(rng, pick(rng, dtype, torch.float32), *(pick(rng, 1, n, n) for n in shape))
+    bias[torch.from_numpy(rng.random(bias.shape) < pick(rng, 0, 0.2))] = -torch.inf
+    options = _some_options(rng, seed, shape[1], bias=bias, scale=pick(rng, 0.05, -0.1, 0.0))
+    return sized_problem(
+        rng,
+        dtype,
+        shape,
+        kv_heads=kv_heads,
+        head_size=sizes[0],
+        value_size=pick(rng, *sizes),
+        expression=_some_mask(rng, shape, options),
+        options=options,
+        **_some_upstream_and_layouts(rng, shape),
     )
 
 
