@@ -11,6 +11,9 @@ struct RowTerms {
 
   /// The sink's probability, by the log-sum-exp. A kernel that finds that too large corrects it.
   View sink_shares;
+
+  /// Forward ran on other kernels, whose large scores differ from backward's in the last bits.
+  bool scores_differ = false;
 };
 
 }  // namespace maskfuse::cuda

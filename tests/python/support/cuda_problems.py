@@ -61,7 +61,9 @@ def portable_problem(seed):
     q_len = int(rng.integers(*[(65, 170), (1, 17), (17, 70)][seed % 3]))
     k_len = [q_len, int(rng.integers(1, 600)), int(rng.integers(1, 270))][seed % 3]
     sizes = [pick(rng, 5, 8, 16, 24, 40, 64, 72) for _ in range(2)]
-    batch, kv_heads, group = pick(rng, (2, 1, 1), (1, 2, 1), (1, 1, 2), (2, 1, 1 if seed % 3 == 0 else 3))
+    batch, kv_heads, group = pick(
+        rng, (2, 1, 1), (1, 2, 1), (1, 1, 2), (2, 1, 1 if seed % 3 == 0 else 3)
+    )
     shape = (batch, kv_heads * group, q_len, k_len)
     bias = normal(rng, pick(rng, dtype, torch.float32), *(pick(rng, 1, n, n) for n in shape))
     bias[torch.from_numpy(rng.random(bias.shape) < pick(rng, 0, 0.2))] = -torch.inf

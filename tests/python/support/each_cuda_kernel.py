@@ -1,6 +1,7 @@
 """Runs every CUDA kernel on small, ragged arrays, for compute-sanitizer to watch."""
 
 from functools import partial
+from itertools import product
 
 import torch
 
@@ -29,7 +30,11 @@ def main():
         run(q_len, 40, torch.float16, False)
         run(q_len, 128, torch.bfloat16, True)
         run(q_len, 64, torch.bfloat16, True, **options)
+        for dtype, size in product((torch.bfloat16, torch.float32), (20, 128, 256)):
+            run(q_len, size, dtype, False, bias=normal(4, q_len, 333).requires_grad_())
+    run(1, 576, torch.bfloat16, False)
     torch.use_deterministic_algorithms(True)
+    run(200, 64, torch.float32, True, bias=normal(333).requires_grad_(), **options)
     run(200, 96, torch.float16, False, **options)
     run(70, 130, torch.float64, True, bias=normal(4, 1, 333).requires_grad_())
     torch.cuda.synchronize()

@@ -21,9 +21,7 @@ def qkv(batch, heads, q_len, k_len, size=64, *, kv_heads=None, dtype=torch.bfloa
 
 
 def assert_takes_tensor_cores(q, k, v, mask=None, **options):
-    if torch.cuda.get_device_capability()[0] != 9:
-        pytest.skip("the tensor-core kernels need a Hopper GPU")
-    assert mf.explain(q, k, v, mask, **options).kernel == "cuda-sm90"
+    assert mf.explain(q, k, v, mask, **options).kernel in ("cuda-sm90", "cuda-sm80")
 
 
 def with_gradients(attend, inputs, d_out):

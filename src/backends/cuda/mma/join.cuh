@@ -45,7 +45,7 @@ __global__ void join_parts(const Join join, int slabs) {
   const bool has_channels = channel < join.out.shape[3];
   const float* const rows = address_of<const float>(join.parts, sample, head, query, channel);
   float total = 0.0F;
-  float4 sum = {};
+  std::conditional_t<sizeof(T) == 4, double, float> sum[4] = {};  // Or float32 would drift.
   unrolled<kRounds>([&](int round) {
     const bool counts = own[round].y != 0.0F;
     const float own_weight = counts ? expf((own[round].x - peak) * join.unit) : 0.0F;
@@ -62,8 +62,8 @@ __global__ void join_parts(const Join join, int slabs) {
       });
       unrolled<kLoadsInFlight>([&](int i) {
         const float weight = __shfl_sync(kWholeWarp, own_weight, first + i);
-        sum = {fmaf(weight, values[i].x, sum.x), fmaf(weight, values[i].y, sum.y),
-               fmaf(weight, values[i].z, sum.z), fmaf(weight, values[i].w, sum.w)};
+        const float terms[4] = {values[i].x, values[i].y, values[i].z, values[i].w};
+        unrolled<4>([&](int c) { sum[c] += weight * terms[c]; });
       });
     }
   });
@@ -73,8 +73,8 @@ __global__ void join_parts(const Join join, int slabs) {
   const float factor = normaliser.factor * join.gain;
   if (has_channels) {
     T* const own = address_of<T>(join.out, sample, head, query, channel);
-    store_two(own, sum.x * factor, sum.y * factor);
-    store_two(own + 2, sum.z * factor, sum.w * factor);
+    store_two(own, sum[0] * factor, sum[1] * factor);
+    store_two(own + 2, sum[2] * factor, sum[3] * factor);
   }
   if (join.lse.data != nullptr && channel == 0) {
     *address_of<float>(join.lse, sample, head, query) = normaliser.lse;

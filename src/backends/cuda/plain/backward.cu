@@ -38,8 +38,11 @@ __global__ void __launch_bounds__(kThreads)
   for (int r = 0; r < kPatch; ++r) {
     const int row = patch_row() + r;
     const Normaliser<Real> normaliser = softmax.finish(call, strip.head, r);
-    const bool large = is_large(row) && normaliser.matches(own_lses.read<Real>(row, 0));
-    softmaxes.write(large ? softmax.peak[r] : own_lses.read<Real>(row, 0), row, 0);
+    const Real given = own_lses.read<Real>(row, 0);
+    const bool is_near =
+        backward.terms.scores_differ && given - normaliser.lse <= abs(given) / 8192;
+    const bool large = is_large(row) && (is_near || normaliser.matches(given));
+    softmaxes.write(large ? softmax.peak[r] : given, row, 0);
     softmaxes.write(large ? normaliser.factor : 1, row, 1);
     if (!large) continue;
     put(normaliser.sink_share, backward.terms.sink_shares, strip.sample, strip.head,

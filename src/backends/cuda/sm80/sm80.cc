@@ -3,6 +3,7 @@
 #include <bit>
 #include <numbers>
 
+#include "backends/cuda/plain/plain.h"
 #include "backends/cuda/planning/scheduler.h"
 #include "backends/cuda/sm80/arrays.h"
 #include "backends/cuda/sm80/choice.h"
@@ -107,15 +108,14 @@ int64_t blocks_at_once(const BackwardArguments& arguments, int64_t sharers) {
 
 }  // namespace
 
-std::string why_not(const Session& session, const Problem& problem, Job job) {
+std::string why_not(const Session& session, const Problem& problem, Job /*job*/) {
   if (problem.q.dtype == DType::kFloat64) return "it takes float16, bfloat16 and float32";
   if (problem.keys == 0 || problem.k.empty()) return "there are no keys";
-  const bool only_decodes = job == Job::kForward && decodes(problem);
-  if (!only_decodes && std::max(problem.head_size, problem.value_size) > kMostChannels) {
+  if (!decodes(problem) && std::max(problem.head_size, problem.value_size) > kMostChannels) {
     return concat("it takes head sizes up to ", kMostChannels, ", and larger only when decoding");
   }
-  const bool fits = choose_forward(session, problem, 1, only_decodes) &&
-                    (only_decodes || choose_backward(session, problem));
+  const bool fits = choose_forward(session, problem, 1, decodes(problem)) &&
+                    (decodes(problem) || choose_backward(session, problem));
   return fits ? "" : "this card's shared memory is too small for these head sizes";
 }
 
@@ -139,7 +139,13 @@ void forward(Session& session, const Problem& problem, const View& out, const Vi
 
 void backward(Session& session, const Problem& problem, const Upstream& upstream,
               const RowTerms& terms, const Gradients& gradients) {
-  const auto [shape, footprint] = *choose_backward(session, problem);
+  const auto choice = choose_backward(session, problem);
+  if (!choice) {  // Heads that are taken only for decoding.
+    RowTerms own = terms;
+    own.scores_differ = true;
+    return plain::backward(session, problem, upstream, own, gradients);
+  }
+  const auto [shape, footprint] = *choice;
   BackwardArguments arguments = {arguments_of(session, problem)};
   arguments.schedule =
       schedule_for(session, problem, {shape.queries, shape.tile_keys(), Pass::kBackward});

@@ -1,16 +1,16 @@
 """The portable tensor-core family under the tests of the other families, and of the guarantees."""
 
 import pytest
-import torch
-
-import test_guarantee_accuracy as accuracy
-import test_guarantee_hidden as hidden
 import test_host_accuracy as large
 import test_host_arrays as arrays
 import test_host_guarantees as guarantees
 import test_host_layouts as layouts
-from cuda_problems import portable_problem
+import torch
 from test_host_guarantees import on_seeds
+
+import test_guarantee_accuracy as accuracy
+import test_guarantee_hidden as hidden
+from cuda_problems import portable_problem
 
 HALF, FLOAT = torch.bfloat16, torch.float32
 
@@ -59,7 +59,9 @@ def test_the_bias_of_a_hidden_pair_is_ignored(q_len, dtype, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, FLOAT], ids=str)
-@pytest.mark.parametrize(("score", "q_len"), [(300, 1), (-1e4, 12), (1e6, 40), (-1e8, 1), (1e8, 40)])
+@pytest.mark.parametrize(
+    ("score", "q_len"), [(300, 1), (-1e4, 12), (1e6, 40), (-1e8, 1), (1e8, 40)]
+)
 def test_backward_has_forwards_weights(score, q_len, dtype, gpu):
     large.test_scores_that_are_large_and_close(score, q_len, dtype, 32, gpu)
 

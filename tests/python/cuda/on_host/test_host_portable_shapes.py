@@ -6,12 +6,12 @@ from itertools import product
 import cuda_on_host
 import pytest
 import torch
+from test_host_accuracy import problem_of
 
 from on_host import KERNELS, StandIn, native
 from oracle import Judge
 from problems import assert_same_bits
 from random_masks import call
-from test_host_accuracy import problem_of
 
 HALF, FLOAT = torch.bfloat16, torch.float32
 
@@ -83,7 +83,7 @@ def test_which_calls_it_takes(capability, dtype, q_len, size, kernel):
 
 def test_a_kernel_that_does_not_exist_is_refused(monkeypatch):
     monkeypatch.setenv("MASKFUSE_CUDA_KERNEL", "sm80")
-    with pytest.raises(Exception, match="MASKFUSE_CUDA_KERNEL is sm80; it must be cuda-sm90, "):
+    with pytest.raises(Exception, match=r"MASKFUSE_CUDA_KERNEL is sm80; it must be .*cuda-sm80"):
         cuda_on_host.explain(native(None), dict.fromkeys("qkv", torch.ones(1, 1, 1, 8)))
 
 
