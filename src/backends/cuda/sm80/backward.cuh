@@ -19,7 +19,7 @@ namespace maskfuse::cuda::sm80 {
 __device__ inline float* query_sums_of(const BackwardArguments& arguments, int64_t entry,
                                        int group) {
   const int groups = ceil_div(static_cast<int>(arguments.call.q.shape[3]), kGroup);
-  return arguments.query_sums + (entry * groups + group * kWarpRows) * kGroup + lane();
+  return arguments.query_sums + (entry * groups + group * kWarpRows) * kGroup + own_lane();
 }
 
 template <class T, int kShapeIndex>
@@ -162,12 +162,13 @@ class Differentiator {
     }
     const int32_t query = walk.step() * kQueries;
     const QueryNumbers* const numbers = arguments_.numbers + entry_of({key_.sample, head_, query});
-    if (threadIdx.x < kQueries) copy_chunk(numbers + threadIdx.x, numbers_ + threadIdx.x);
+    if (const uint32_t row = own_thread(); row < kQueries)
+      copy_chunk(numbers + row, numbers_ + row);
 
     const int first = rank() * kWarpRows;
     uint32_t present = kWholeWarp;
     if (is_partial(walk) || call_.scoring.has_bias()) {
-      present = __ballot_sync(kWholeWarp, numbers[first + lane() % kWarpRows].factor != 0.0F);
+      present = __ballot_sync(kWholeWarp, numbers[first + own_lane() % kWarpRows].factor != 0.0F);
     }
     const ConstView& array = *own(&call_.q, &arguments_.d_out);
     const T* const rows = address_of<const T>(array, key_.sample, head_, query + first);
@@ -178,62 +179,70 @@ class Differentiator {
   __device__ __forceinline__ void weigh(const Queries& queries, bool partial) const {
     const int row = own_warp() / kWarpsAcross * kSlices * kWarpRows;
     const int column = own_warp() % kWarpsAcross * kColumns;
-    Pairs dots[kSlices];
-    Pairs d_weights[kSlices];
-    dot_rows(dots, q(), row, k(), column);
-    dot_rows(d_weights, d_out(), row, v(), column);
-    unrolled<kSlices>([&](int slice) {
-      const Scorer<T, kColumns> scorer = {arguments_, queries, row + slice * kWarpRows,
-                                          key_.row + column};
-      differentiate(scorer, column, dots[slice], d_weights[slice], partial);
-      write(weights(), scorer.row, column, dots[slice]);
-      write(d_scores(), scorer.row, column, d_weights[slice]);
-    });
+    const auto scorer = [&](int slice) {
+      return Scorer<T, kColumns>{arguments_, queries, row + slice * kWarpRows, key_.row + column};
+    };
+    Pairs probabilities[kSlices];
+    dot_rows(probabilities, q(), row, k(), column);
+    unrolled<kSlices>(
+        [&](int slice) { to_probabilities(scorer(slice), probabilities[slice], partial); });
+    Pairs changes[kSlices];
+    dot_rows(changes, d_out(), row, v(), column);
+    unrolled<kSlices>(
+        [&](int slice) { differentiate(scorer(slice), probabilities[slice], changes[slice]); });
   }
 
-  /// From q·k and d out · v to the weights and d (q·k). The gain and the scale are left for the
-  /// end.
-  __device__ __forceinline__ void differentiate(const Scorer<T, kColumns>& scorer, int column,
-                                                Pairs& elements, Pairs& changes,
-                                                bool partial) const {
-    const Units& units = arguments_.units;
+  /// From q·k. Those that dropout drops are negated.
+  __device__ __forceinline__ void to_probabilities(const Scorer<T, kColumns>& scorer,
+                                                   Pairs& elements, bool partial) const {
     scorer.squash(elements);
-    if (units.squashes) {  // The softcap's slopes wait where d score will go, to spare registers.
-      for_each_two(d_scores(), scorer.row, column, [&](T* two, int i) {
-        store_two(two, fmaf(-elements.at[i], elements.at[i], 1.0F),
-                  fmaf(-elements.at[i + 1], elements.at[i + 1], 1.0F));
-      });
+    if (arguments_.units.squashes) {  // Its slopes wait where d score will go, to spare registers.
+      write(d_scores(), scorer, [&](int i) { return fmaf(-elements.at[i], elements.at[i], 1.0F); });
     }
     scorer.finish(elements, partial);
 
     const QueryNumbers numbers[2] = {numbers_[scorer.own_row],
                                      numbers_[scorer.own_row + row_of(0, 1)]};
-    const bool drops = call_.scoring.dropout.active();
-    uint32_t dropped = 0;
-    if (drops) {
-      scorer.for_each_fate({numbers[0].dropout_stream, numbers[1].dropout_stream},
-                           [&](int i, bool kept) {
-                             changes.at[i] *= kept ? units.gain : 0.0F;
-                             dropped |= uint32_t{!kept} << i;
-                           });
-    }
     elements.for_each([&](float& element, int i) {
       const QueryNumbers& row = numbers[half_of(i)];
-      const bool hidden = element == -kInfinity<float>;
-      const float probability = fast_exp2((element - row.peak) * units.log2_unit) * row.factor;
-      changes.at[i] = hidden ? 0.0F : probability * (changes.at[i] - row.baseline);
-      element = hidden ? 0.0F : probability;
+      const float weight = fast_exp2((element - row.peak) * arguments_.units.log2_unit);
+      element = element == -kInfinity<float> ? 0.0F : weight * row.factor;
     });
+    if (!call_.scoring.dropout.active()) return;
+    scorer.for_each_fate({numbers[0].dropout_stream, numbers[1].dropout_stream},
+                         [&](int i, bool kept) {
+                           if (!kept) elements.at[i] = -elements.at[i];
+                         });
+  }
+
+  /// From d out · v to d (q·k). The weights' gain and the scale are left for the end.
+  __device__ __forceinline__ void differentiate(const Scorer<T, kColumns>& scorer,
+                                                Pairs& probabilities, Pairs& changes) const {
+    const bool drops = call_.scoring.dropout.active();
     if (drops) {
-      elements.for_each([&](float& weight, int i) { weight = dropped >> i & 1 ? 0.0F : weight; });
+      changes.for_each([&](float& change, int i) {
+        change *= probabilities.at[i] < 0.0F ? 0.0F : arguments_.units.gain;
+      });
     }
-    if (arguments_.bias_sums.data != nullptr) add_to_bias(scorer, changes);
-    if (!units.squashes) return;
-    for_each_two(d_scores(), scorer.row, column, [&](const T* two, int i) {
-      const float2 slopes = load_two(two);
-      if (changes.at[i] != 0.0F) changes.at[i] *= slopes.x;
-      if (changes.at[i + 1] != 0.0F) changes.at[i + 1] *= slopes.y;
+    const float baselines[2] = {numbers_[scorer.own_row].baseline,
+                                numbers_[scorer.own_row + row_of(0, 1)].baseline};
+    changes.for_each([&](float& change, int i) {
+      const float probability = fabsf(probabilities.at[i]);
+      change = probability == 0.0F ? 0.0F : probability * (change - baselines[half_of(i)]);
     });
+    if (drops)
+      probabilities.for_each([](float& weight, int) { weight = weight < 0.0F ? 0.0F : weight; });
+    write(weights(), scorer, [&](int i) { return probabilities.at[i]; });
+
+    if (arguments_.bias_sums.data != nullptr) add_to_bias(scorer, changes);
+    if (arguments_.units.squashes) {
+      for_each_two(d_scores(), scorer, [&](const T* two, int i) {
+        const float2 slopes = load_two(two);
+        if (changes.at[i] != 0.0F) changes.at[i] *= slopes.x;
+        if (changes.at[i + 1] != 0.0F) changes.at[i + 1] *= slopes.y;
+      });
+    }
+    write(d_scores(), scorer, [&](int i) { return changes.at[i]; });
   }
 
   /// Pairs past the last query or key are hidden, so they add nothing.
@@ -252,27 +261,30 @@ class Differentiator {
 
   /// Calls body(the place in the tile of the thread's elements i and i + 1, i).
   template <class Body>
-  __device__ __forceinline__ static void for_each_two(const Tile<T, kQueries>& tile, int row,
-                                                      int column, const Body& body) {
+  __device__ __forceinline__ static void for_each_two(const Tile<T, kQueries>& tile,
+                                                      const Scorer<T, kColumns>& scorer,
+                                                      const Body& body) {
+    const uint32_t column = own_warp() % kWarpsAcross * kColumns;
     unrolled<Pairs::kCount / 2>([&](int two) {
-      body(tile.element(row + two % 2 * 8, column + two / 2 * 8, row_of(tile.lane, 0),
+      body(tile.element(scorer.row + two % 2 * 8, column + two / 2 * 8, row_of(tile.lane, 0),
                         column_of(tile.lane, 0)),
            2 * two);
     });
   }
 
-  __device__ __forceinline__ static void write(const Tile<T, kQueries>& tile, int row, int column,
-                                               const Pairs& pairs) {
-    for_each_two(tile, row, column,
-                 [&](T* two, int i) { store_two(two, pairs.at[i], pairs.at[i + 1]); });
+  template <class Element>
+  __device__ __forceinline__ static void write(const Tile<T, kQueries>& tile,
+                                               const Scorer<T, kColumns>& scorer,
+                                               const Element& element) {
+    for_each_two(tile, scorer, [&](T* two, int i) { store_two(two, element(i), element(i + 1)); });
   }
 
   __device__ __forceinline__ void add_to_keys() {
     // As many steps of the left factor as there are registers for serve all of the warp's pieces.
     constexpr int kSteps = sizeof(T) == 2 ? kQueries / kDepth<T> : 1;
-    const Tile<T, kQueries> inputs = own(q(), d_out());
 #pragma unroll 1
     for (int row = 0; row < kQueries; row += kSteps * kDepth<T>) {
+      const Tile<T, kQueries> inputs = own(q(), d_out());
       const auto pairs = down_columns<Side::kLeft>(own(d_scores(), weights()), row, piece_row());
       Factor<T> factors[2][kSteps];
       unrolled<2 * kSteps>([&](int i) { factors[i % 2][i / 2] = pairs(i % 2, i / 2); });
@@ -292,7 +304,7 @@ class Differentiator {
     const auto keys = k();
 #pragma unroll 1
     for (int group = own_warp() / kDown; group * kGroup < k().channels; group += kWarps / kDown) {
-      constexpr int kSteps = sizeof(T) == 2 ? kKeys / kDepth<T> : 2;
+      constexpr int kSteps = sizeof(T) == 2 ? kKeys / kDepth<T> : 1;
       Piece d_q = {};
 #pragma unroll 1
       for (int key = 0; key < kKeys; key += kSteps * kDepth<T>) {
@@ -312,7 +324,7 @@ class Differentiator {
     const int channels = own(k(), v()).channels;
     const float factor = own(static_cast<float>(call_.scoring.scale), arguments_.units.gain);
     unrolled<4>([&](int i) {
-      const int32_t key = key_.row + piece_row() + i / 2 * kWarpRows + row_of(lane(), i % 2);
+      const int32_t key = key_.row + piece_row() + i / 2 * kWarpRows + row_of(own_lane(), i % 2);
       if (key >= call_.keys) return;
       T* const row = address_of<T>(gradient, key_.sample, key_.head, key);
       unrolled<kPieces>([&](int piece) {

@@ -37,8 +37,8 @@ struct Scorer {
   const Queries& queries;
   int row;
   int32_t key;
-  int own_row = afresh(row + row_of(lane(), 0));  ///< Of the thread's first element.
-  int32_t own_key = afresh(key + column_of(lane(), 0));
+  int own_row = row + row_of(own_lane(), 0);  ///< Of the thread's first element.
+  int32_t own_key = key + column_of(own_lane(), 0);
 
   /// The first step. Backward needs its result for the softcap's slope.
   __device__ __forceinline__ void squash(Elements& dots) const {
@@ -83,12 +83,13 @@ struct Scorer {
 
   /// Neighbouring lanes have the same two rows, and each looks up one.
   __device__ QueryMajorBits bits() const {
-    const Row own = queries.plan_row(arguments, own_row + row_of(0, lane() % 2));
+    const int lane = own_lane();
+    const Row own = queries.plan_row(arguments, own_row + row_of(0, lane % 2));
     const Word word = arguments.schedule.plan.word(own, key / kWordBits) >> key % kWordBits;
     QueryMajorBits bits;
     unrolled<2 * ceil_div(kColumns, 32)>([&](int i) {
       const auto piece = static_cast<uint32_t>(word >> i / 2 * 32);
-      bits.add(lane(), i % 2, i / 2, __shfl_sync(kWholeWarp, piece, i % 2, 2));
+      bits.add(lane, i % 2, i / 2, __shfl_sync(kWholeWarp, piece, i % 2, 2));
     });
     return bits;
   }

@@ -14,12 +14,14 @@ inline constexpr int kPanelChunks = kPanelBytes / kChunkBytes;
 
 /// What is worked out from the result is not kept from an earlier round of the main loop. The
 /// compiler would otherwise keep the addresses of every option, in registers that it does not have.
-__device__ inline int afresh(int value) {
-  asm volatile("" : "+r"(value));
-  return value;
+__device__ inline uint32_t own_thread() {
+  uint32_t thread = threadIdx.x;
+  asm volatile("" : "+r"(thread));
+  return thread;
 }
 
-__device__ inline uint32_t own_warp() { return afresh(threadIdx.x / kWarpSize); }
+__device__ inline uint32_t own_warp() { return own_thread() / kWarpSize; }
+__device__ inline int own_lane() { return static_cast<int>(own_thread() % kWarpSize); }
 
 __device__ inline void copy_chunk(const void* global, void* shared, bool present = true) {
   cute::SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<uint4>::copy(*static_cast<const uint4*>(global),
@@ -42,7 +44,7 @@ struct Tile {
 
   std::byte* bytes;
   int channels;
-  uint32_t lane = afresh(cuda::lane());
+  uint32_t lane = own_lane();
 
   __device__ uint32_t size() const {
     return ceil_div<uint32_t>(channels, kPerPanel) * kRows * kPanelBytes;
