@@ -56,6 +56,9 @@ file(GLOB_RECURSE portable CONFIGURE_DEPENDS ${back_end}/*.cu)
 file(GLOB hopper CONFIGURE_DEPENDS ${back_end}/sm90/*.cu)
 list(REMOVE_ITEM portable ${hopper})
 set_source_files_properties(${portable} PROPERTIES COMPILE_OPTIONS "${portable_targets}")
+# At its default level, the assembler's eagerness costs these kernels spills.
+set_property(SOURCE ${back_end}/sm80/kernels.cu APPEND PROPERTY
+  COMPILE_OPTIONS -Xptxas=--register-usage-level=3,--warn-on-spills)
 set_source_files_properties(${hopper} PROPERTIES COMPILE_OPTIONS "${hopper_targets}")
 
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # The first to know nvcc's flag for C++20.

@@ -103,13 +103,10 @@ struct Scorer {
       const auto [sample, head, query] = query_of(half);
       const Bias* const own = address_of<const Bias>(bias, sample, head, query) + first;
       unrolled<kColumns / 8>([&](int eighth) {
-        const auto add = [](float& element, float term) {
-          element = term == -kInfinity<float> ? term : element + term;
-        };
         const int i = 4 * eighth + 2 * half;
         const float2 terms = 8 * eighth < width - first ? load_two(own + 8 * eighth) : float2{};
-        add(elements.at[i], terms.x);
-        add(elements.at[i + 1], terms.y);
+        elements.at[i] = with_bias(elements.at[i], terms.x);
+        elements.at[i + 1] = with_bias(elements.at[i + 1], terms.y);
       });
     });
   }
