@@ -22,6 +22,7 @@ endif()
 find_package(CUDAToolkit ${least_toolkit} REQUIRED)
 set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "CUDA compiler")
 set(CMAKE_CUDA_ARCHITECTURES OFF)
+set_target_properties(maskfuse PROPERTIES CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
 
 # Code for 86 also runs on 89. Any other card compiles the first one's PTX when it loads the module.
