@@ -83,7 +83,8 @@ Part part_of(const State& state, const Mask& rule, std::span<const int64_t> memb
     is_plain &= sample.filling.length == part.keys && sample.offset == part.keys - queries &&
                 sample.freed.end == 0;
   }
-  part.mask = is_plain ? rule : filled(rule, std::move(samples));
+  part.mask = rule;
+  if (!is_plain) part.mask = filled(rule, std::move(samples));
   return part;
 }
 

@@ -110,7 +110,7 @@ class KVCache:
         `causal=False` is for cross-attention, or for a `mask` that says all.
         """
         call = "KVCache.attend"
-        shape = getattr(q, "shape", ())
+        shape: Any = getattr(q, "shape", ())
         if len(shape) != 4:
             got = f"has shape {list(shape)}" if hasattr(q, "shape") else f"is {type(q).__name__}"
             raise ValueError(f"{call}: q {got}; it must be a 4-D array, [B, H, Lq, D]")

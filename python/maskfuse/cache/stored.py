@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+import numpy as np
+
 from maskfuse import _cuda, _native
 from maskfuse._arrays import is_tensor
 from maskfuse.masks.mask import Mask
@@ -22,7 +24,7 @@ def state_of(native: _native.KVCache, mask: Mask | None, like: Any) -> dict[str,
 def restored(state: Any) -> tuple[_native.KVCache, Mask | None, Any]:
     try:
         data, mask, like = state["bytes"], state["mask"], state["like"]
-        data = data.numpy(force=True) if is_tensor(data) else memoryview(data)
+        data = data.numpy(force=True) if is_tensor(data) else np.frombuffer(data, np.uint8)
         device = like.get_device() if _cuda.holds(like) else -1
         rule = None if mask is None else mask._native
         return _native.KVCache.deserialise(data, rule, device, context(like)), mask, like

@@ -43,7 +43,7 @@ class PagedCache(DynamicCache):
         return sum(cache.nbytes for cache in self._caches)
 
 
-class _PagedLayer(CacheLayerMixin):
+class _PagedLayer(CacheLayerMixin):  # type: ignore[no-untyped-call]
     """Slots are Transformers' own, padding included. Layer 0 makes the changes that all share."""
 
     is_croppable = True
