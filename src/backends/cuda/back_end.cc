@@ -46,8 +46,8 @@ void merge(std::span<const ConstView> outs, std::span<const ConstView> lses, con
   plain::merge(session, outs, lses, out, lse);
 }
 
-std::string why_not_sm80(const Problem& problem, Job job, std::span<const View> /*results*/) {
-  return sm80::why_not(Session(problem.q.device, *problem.cuda), problem, job);
+std::string why_not_sm80(const Problem& problem, Job /*job*/, std::span<const View> /*results*/) {
+  return sm80::why_not(Session(problem.q.device, *problem.cuda), problem);
 }
 
 Work work_of_sm80(const Problem& problem) {

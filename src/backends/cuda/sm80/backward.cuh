@@ -177,17 +177,21 @@ class Differentiator {
   }
 
   __device__ __forceinline__ void weigh(const Queries& queries, bool partial) const {
-    const int row = own_warp() / kWarpsAcross * kSlices * kWarpRows;
-    const int column = own_warp() % kWarpsAcross * kColumns;
+    // Functions, so that neither is held in a register.
+    const auto row = [] {
+      return static_cast<int>(own_warp() / kWarpsAcross * kSlices * kWarpRows);
+    };
+    const auto column = [] { return static_cast<int>(own_warp() % kWarpsAcross * kColumns); };
     const auto scorer = [&](int slice) {
-      return Scorer<T, kColumns>{arguments_, queries, row + slice * kWarpRows, key_.row + column};
+      return Scorer<T, kColumns>{arguments_, queries, row() + slice * kWarpRows,
+                                 key_.row + column()};
     };
     Pairs probabilities[kSlices];
-    dot_rows(probabilities, q(), row, k(), column);
+    dot_rows(probabilities, q(), row(), k(), column());
     unrolled<kSlices>(
         [&](int slice) { to_probabilities(scorer(slice), probabilities[slice], partial); });
     Pairs changes[kSlices];
-    dot_rows(changes, d_out(), row, v(), column);
+    dot_rows(changes, d_out(), row(), v(), column());
     unrolled<kSlices>(
         [&](int slice) { differentiate(scorer(slice), probabilities[slice], changes[slice]); });
   }

@@ -108,7 +108,7 @@ int64_t blocks_at_once(const BackwardArguments& arguments, int64_t sharers) {
 
 }  // namespace
 
-std::string why_not(const Session& session, const Problem& problem, Job /*job*/) {
+std::string why_not(const Session& session, const Problem& problem) {
   if (problem.q.dtype == DType::kFloat64) return "it takes float16, bfloat16 and float32";
   if (problem.keys == 0 || problem.k.empty()) return "there are no keys";
   if (!decodes(problem) && std::max(problem.head_size, problem.value_size) > kMostChannels) {

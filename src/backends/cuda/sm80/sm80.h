@@ -10,7 +10,7 @@
 namespace maskfuse::cuda::sm80 {
 
 /// Empty if these kernels cover the problem.
-std::string why_not(const Session& session, const Problem& problem, Job /*job*/);
+std::string why_not(const Session& session, const Problem& problem);
 
 Work work(const Session& session, const Problem& problem);
 
