@@ -30,6 +30,7 @@ endif()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(cmake/highway.cmake)
+include(cmake/unity.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER sources EXCLUDE REGEX "/src/backends/cuda/")
@@ -52,6 +53,7 @@ target_compile_options(maskfuse PRIVATE
 set_target_properties(maskfuse PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 include(cmake/cuda.cmake)
+unify_folders(maskfuse)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)

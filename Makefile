@@ -53,7 +53,7 @@ checks: .venv/test.done test-cpp test-python types tidy lint
 
 module: .venv/build.done | $(if $(filter-out demo module,$(MAKECMDGOALS)),.venv/test.done)
 	uv pip install --no-build-isolation --reinstall-package maskfuse --editable . \
-	  -C build-dir=build/python -C cmake.define.MASKFUSE_CUDA=$(CUDA) \
+	  -C build-dir=build/python -C cmake.define.MASKFUSE_UNITY=ON -C cmake.define.MASKFUSE_CUDA=$(CUDA) \
 	  -C cmake.define.MASKFUSE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES) \
 	  -C cmake.define.MASKFUSE_CUDA_ON_HOST=$(CUDA_ON_HOST) \
 	  -C cmake.define.MASKFUSE_ENGINE_MODELS=$(ENGINE_MODELS)

@@ -14,6 +14,7 @@ set(back_end ${PROJECT_SOURCE_DIR}/src/backends/cuda)
 set(schedules ${back_end}/planning/band_strips.cc ${back_end}/planning/strip_list.cc
   ${back_end}/planning/tasks.cc)
 target_sources(maskfuse PRIVATE ${schedules})
+set_source_files_properties(${schedules} PROPERTIES UNITY_GROUP schedules)  # Linked on their own.
 if(NOT MASKFUSE_CUDA)
   target_sources(maskfuse PRIVATE ${back_end}/absent.cc)
   return()
@@ -56,21 +57,24 @@ list(REMOVE_ITEM host ${schedules} ${back_end}/absent.cc)
 file(GLOB_RECURSE portable CONFIGURE_DEPENDS ${back_end}/*.cu)
 file(GLOB hopper CONFIGURE_DEPENDS ${back_end}/sm90/*.cu)
 list(REMOVE_ITEM portable ${hopper})
-set_source_files_properties(${portable} PROPERTIES COMPILE_OPTIONS "${portable_targets}")
 # At its default level, the assembler's eagerness costs these kernels spills.
-set_property(SOURCE ${back_end}/sm80/kernels.cu APPEND PROPERTY
+set_source_files_properties(${back_end}/sm80/kernels.cu PROPERTIES
   COMPILE_OPTIONS -Xptxas=--register-usage-level=3,--warn-on-spills)
-set_source_files_properties(${hopper} PROPERTIES COMPILE_OPTIONS "${hopper_targets}")
 
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # The first to know nvcc's flag for C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 endif()
-add_library(maskfuse_kernels OBJECT ${portable} ${hopper})
-set_target_properties(maskfuse_kernels PROPERTIES CUDA_STANDARD 20 CUDA_EXTENSIONS OFF CUDA_VISIBILITY_PRESET hidden)
-target_compile_options(maskfuse_kernels PRIVATE --expt-relaxed-constexpr
-  -diag-suppress=554)  # It overlooks the `requires` on the conversion of a view.
-target_include_directories(maskfuse_kernels PRIVATE include src)
-target_include_directories(maskfuse_kernels SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+foreach(family portable hopper)
+  set(kernels maskfuse_${family}_kernels)
+  add_library(${kernels} OBJECT ${${family}})
+  set_target_properties(${kernels} PROPERTIES CUDA_STANDARD 20 CUDA_EXTENSIONS OFF CUDA_VISIBILITY_PRESET hidden)
+  target_compile_options(${kernels} PRIVATE ${${family}_targets} --expt-relaxed-constexpr
+    -diag-suppress=554)  # It overlooks the `requires` on the conversion of a view.
+  target_include_directories(${kernels} PRIVATE include src)
+  target_include_directories(${kernels} SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+  unify_folders(${kernels})
+  target_sources(maskfuse PRIVATE $<TARGET_OBJECTS:${kernels}>)
+endforeach()
 
-target_sources(maskfuse PRIVATE ${host} $<TARGET_OBJECTS:maskfuse_kernels>)
+target_sources(maskfuse PRIVATE ${host})
 target_link_libraries(maskfuse PRIVATE CUDA::cudart_static)

@@ -17,6 +17,7 @@ target_link_libraries(_native PRIVATE maskfuse $<$<BOOL:${MASKFUSE_ENGINE_MODELS
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)  # For the benchmark's probes.
 target_include_directories(_native SYSTEM PRIVATE ${tvm_ffi}/include)
 target_compile_definitions(_native PRIVATE MASKFUSE_VERSION="${PROJECT_VERSION}")
+unify_folders(_native)
 install(TARGETS _native LIBRARY DESTINATION maskfuse COMPONENT python)
 
 # A shared Highway travels beside the module, so that a wheel needs none on the system.

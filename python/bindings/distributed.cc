@@ -1,21 +1,17 @@
 #include "maskfuse/distributed.h"
 
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "gil.h"
+#include "sizes.h"
 
 namespace maskfuse::python {
 namespace {
 
 namespace nb = nanobind;
 using namespace distributed;
-
-using Shape = std::array<int64_t, 4>;
-
-MaskShape shape_of(const Shape& shape) { return {shape[0], shape[1], shape[2], shape[3]}; }
 
 /// A property that shows the list as a NumPy array, which keeps its owner alive.
 template <class Owner>
@@ -47,7 +43,7 @@ void bind_distributed(nb::module_& module) {
       .def_ro("pieces", &Route::pieces);
   nb::class_<Deal>(module, "Deal")
       .def("__init__",
-           [](Deal* deal, const Mask& mask, const Shape& shape, int64_t ranks) {
+           [](Deal* deal, const Mask& mask, const Sizes& shape, int64_t ranks) {
              const WithoutGil released;
              new (deal) Deal(mask, shape_of(shape), ranks);
            })
@@ -55,7 +51,7 @@ void bind_distributed(nb::module_& module) {
       .def("chunks", &Deal::chunks)
       .def(
           "route",
-          [](const Deal& deal, const Mask& mask, const Shape& shape, int64_t rank) {
+          [](const Deal& deal, const Mask& mask, const Sizes& shape, int64_t rank) {
             return deal.route(mask, shape_of(shape), rank);
           },
           ReleaseGil());

@@ -13,14 +13,13 @@
 #include "context.h"
 #include "gil.h"
 #include "maskfuse/mask.h"
+#include "sizes.h"
 
 namespace maskfuse::python {
 namespace {
 
-using Sizes = std::array<int64_t, 4>;
 using Rows = std::vector<std::vector<int64_t>>;
 
-MaskShape shape_of(const Sizes& sizes) { return {sizes[0], sizes[1], sizes[2], sizes[3]}; }
 Side side_of(bool left) { return left ? Side::kLeft : Side::kRight; }
 PaddedQueries queries_of(bool empty) {
   return empty ? PaddedQueries::kEmpty : PaddedQueries::kAttend;

@@ -9,16 +9,16 @@ namespace maskfuse {
 namespace cache {
 namespace {
 
-constexpr std::string_view kCall = "KVCache.append";
+constexpr std::string_view kAppend = "KVCache.append";
 
 TokenForm checked_form(const State& state, const ConstView& k, const ConstView& v, int64_t batch,
                        const Pool::Layer* layer) {
-  const Argument keys(kCall, "k", k);
-  const Argument values(kCall, "v", v);
+  const Argument keys(kAppend, "k", k);
+  const Argument values(kAppend, "v", v);
   keys.has_rank(4, 4, "4-D, [B, Hkv, N, D]").is_floating().has_head_size();
   values.has_rank(4, 4, "4-D, [B, Hkv, N, Dv]").has_head_size();
-  check_length(kCall, "the length of k", k.shape[2]);
-  check_length(kCall, "the batch size", batch);
+  check_length(kAppend, "the length of k", k.shape[2]);
+  check_length(kAppend, "the batch size", batch);
   const TokenForm given = {k.shape[1], k.shape[3], v.shape[3], k.dtype, k.device};
   const TokenForm& form = layer != nullptr ? layer->form : given;
   keys.has_shape({batch, form.heads, k.shape[2], form.key_size}, "the cache's [B, Hkv, N, D]");
@@ -32,23 +32,24 @@ TokenForm checked_form(const State& state, const ConstView& k, const ConstView& 
 
 Rows checked_rows(const State& state, const ConstView& k, const PerSample& lengths, Rows rows) {
   const int64_t own = rows.is_packed ? std::ssize(lengths) : k.shape[0];
-  rows.counts = for_each_sample(kCall, lengths, state.table.size() > 0 ? state.table.size() : own);
+  rows.counts =
+      for_each_sample(kAppend, lengths, state.table.size() > 0 ? state.table.size() : own);
   for (int64_t b = 0; b < std::ssize(rows.counts); ++b)
-    check_up_to(kCall, b, rows.counts[b], rows.width);
+    check_up_to(kAppend, b, rows.counts[b], rows.width);
   if (const int64_t sum = std::reduce(rows.counts.begin(), rows.counts.end());
       rows.is_packed && sum != rows.width) {
-    fail(kCall, ": lengths add up to ", sum, " and k has ", rows.width, " rows; they must agree");
+    fail(kAppend, ": lengths add up to ", sum, " and k has ", rows.width, " rows; they must agree");
   }
   return rows;
 }
 
 void check_continues(const Step& step, const Rows& rows, int64_t layer, bool is_captured) {
   if (step.has_come[layer]) {
-    fail(kCall, ": layer ", layer, " has appended in this step already; append once to every ",
+    fail(kAppend, ": layer ", layer, " has appended in this step already; append once to every ",
          "layer, or truncate to the lengths before the step");
   }
   if (rows != step.rows || is_captured != step.is_captured) {
-    fail(kCall, ": layer ", layer, " has ", rows.width, " rows with lengths ",
+    fail(kAppend, ": layer ", layer, " has ", rows.width, " rows with lengths ",
          list_text(rows.counts), ", and those before it ", step.rows.width, " with ",
          list_text(step.rows.counts), "; all layers of a step must append alike");
   }
@@ -60,7 +61,7 @@ void place_rows(const PageTable& table, PageTable::Edit& edit, Step& step) {
   step.writes.reserve(rows.counts.size());
   for (int64_t b = 0, packed = 0; b < std::ssize(rows.counts); packed += rows.counts[b++]) {
     const int64_t length = b < table.size() ? table[b].length : 0;
-    check_length(kCall, "the new length", length + rows.counts[b]);
+    check_length(kAppend, "the new length", length + rows.counts[b]);
     const KeyPlace first = rows.is_packed ? KeyPlace{0, packed} : KeyPlace{b, rows.first_real(b)};
     edit.open(b, length, length + rows.counts[b], [&](KeyPlace to, int64_t slot, int64_t count) {
       step.writes.push_back({{first.slab, first.row + slot - length}, to, count});
@@ -75,8 +76,8 @@ class Append {
 
   void run(const PerSample& lengths, const Rows& kind) {
     const Turn turn(state_.turns);
-    turn.check_outermost(kCall);
-    const Pool::Layer* layer = state_.layer(kCall, options_.layer);
+    turn.check_outermost(kAppend);
+    const Pool::Layer* layer = state_.layer(kAppend, options_.layer);
     const int64_t batch = state_.table.size() > 0 ? state_.table.size() : k_.shape[0];
     const TokenForm form = checked_form(state_, k_, v_, kind.is_packed ? 1 : batch, layer);
     Rows rows = checked_rows(state_, k_, lengths, kind);
@@ -106,7 +107,7 @@ class Append {
   Pool::Layer* newcomer() { return newcomer_ ? &*newcomer_ : nullptr; }
 
   void begin(Step& step) {
-    state_.replay.catch_up(kCall, state_);
+    state_.replay.catch_up(kAppend, state_);
     PageTable& table = state_.table;
     const int64_t batch = std::ssize(step.rows.counts);
     Rows newest = step.rows;

@@ -38,7 +38,7 @@ struct Attending {
 
 namespace {
 
-constexpr std::string_view kCall = "KVCache.attend";
+constexpr std::string_view kAttend = "KVCache.attend";
 
 Mask rule_of(const State& state, const std::optional<Mask>& extra, bool is_causal) {
   std::optional<Mask> rule = is_causal ? std::optional(causal()) : std::nullopt;
@@ -47,7 +47,7 @@ Mask rule_of(const State& state, const std::optional<Mask>& extra, bool is_causa
   }
   if (const int64_t batch = rule ? rule->extents().batch : 1;
       batch != 1 && batch != state.table.size()) {
-    fail(kCall, ": the mask ", rule->repr(), " is for batch size ", batch, ", but the cache has ",
+    fail(kAttend, ": the mask ", rule->repr(), " is for batch size ", batch, ", but the cache has ",
          state.table.size(), " samples; they must agree");
   }
   return rule.value_or(Mask());
@@ -89,7 +89,7 @@ Part part_of(const State& state, const Mask& rule, std::span<const int64_t> memb
 }
 
 Part whole_batch(const State& state, const Mask& rule, int64_t queries) {
-  check_length(kCall, "the query length", queries);
+  check_length(kAttend, "the query length", queries);
   PerSample all(state.table.size());
   for (int64_t b = 0; b < std::ssize(all); ++b) all[b] = b;
   return part_of(state, rule, all, queries);
@@ -185,19 +185,19 @@ void check_arrays(const TokenForm& form, int64_t batch, const Arrays& arrays) {
   const auto& [q, out, lse] = arrays;
   const int64_t heads = q.shape[1];
   const int64_t queries = q.shape[2];
-  Argument(kCall, "q", q)
+  Argument(kAttend, "q", q)
       .has_rank(4, 4, "4-D, [B, H, Lq, D]")
       .has_shape({batch, heads, queries, form.key_size}, "the cache's [B, H, Lq, D]")
       .has_dtype(form.dtype)
       .is_on(form.device);
-  check_length(kCall, "the query length", queries);
-  Argument(kCall, "out", out)
+  check_length(kAttend, "the query length", queries);
+  Argument(kAttend, "out", out)
       .has_shape({batch, heads, queries, form.value_size}, "[B, H, Lq, Dv]")
       .has_dtype(form.dtype)
       .is_on(form.device)
       .is_writable();
   if (!lse) return;
-  Argument(kCall, "lse", *lse)
+  Argument(kAttend, "lse", *lse)
       .has_shape({batch, heads, queries}, "[B, H, Lq]")
       .has_dtype(wide_dtype(form.dtype))
       .is_on(form.device)
@@ -210,20 +210,20 @@ void check_arrays(const TokenForm& form, int64_t batch, const Arrays& arrays) {
 void KVCache::attend(const ConstView& q, const View& out, const std::optional<Mask>& extra,
                      const Options& options, const std::optional<View>& lse, int64_t layer,
                      bool is_causal) const {
-  using cache::kCall;
+  using cache::kAttend;
   cache::State& state = *state_;
   const cache::Turn turn(state.turns);
-  const cache::Pool::Layer& own = state.filled_layer(kCall, layer);
+  const cache::Pool::Layer& own = state.filled_layer(kAttend, layer);
   const cache::Pair pool = state.pool.arrays(own);
   const auto memory = open_memory(own.form.device, options.cuda,
                                   options.threads > 0 ? options.threads : get_num_threads());
   const cache::Arrays arrays = {q, out, lse};
   const std::optional<uint64_t> capture = memory->capture();
-  if (!capture) state.replay.catch_up(kCall, state);
+  if (!capture) state.replay.catch_up(kAttend, state);
   const bool is_packed = !capture && state.newest.is_packed && state.table.size() != 1 &&
                          q.shape[0] == 1 && q.shape[2] == state.newest.width;
   cache::check_arrays(own.form, is_packed ? 1 : state.table.size(), arrays);
-  if (is_packed && options.bias) fail(kCall, ": packed rows take no bias; pad them instead");
+  if (is_packed && options.bias) fail(kAttend, ": packed rows take no bias; pad them instead");
   if (out.empty()) return;
 
   const auto attending = cache::attending(
@@ -239,8 +239,8 @@ void KVCache::attend(const ConstView& q, const View& out, const std::optional<Ma
 Mask KVCache::mask(int64_t queries, const std::optional<Mask>& extra, bool is_causal) const {
   cache::State& state = *state_;
   const cache::Turn turn(state.turns);
-  state.filled_layer(cache::kCall, 0);
-  state.replay.catch_up(cache::kCall, state);
+  state.filled_layer(cache::kAttend, 0);
+  state.replay.catch_up(cache::kAttend, state);
   return cache::whole_batch(state, cache::rule_of(state, extra, is_causal), queries).mask;
 }
 

@@ -6,7 +6,7 @@
 namespace maskfuse {
 namespace {
 
-constexpr std::string_view kCall = "KVCache.read";
+constexpr std::string_view kRead = "KVCache.read";
 
 void read_into(const cache::State& state, const cache::Pool::Layer& layer, Memory& memory,
                const cache::Pair& targets) {
@@ -24,8 +24,8 @@ void read_into(const cache::State& state, const cache::Pool::Layer& layer, Memor
 
 ConstView kept_copy(cache::State& state, int64_t index, int which) {
   const cache::Turn turn(state.turns);
-  if (state.layer(kCall, index) == nullptr) return {};
-  const cache::Pool::Layer& layer = state.filled_layer(kCall, index);
+  if (state.layer(kRead, index) == nullptr) return {};
+  const cache::Pool::Layer& layer = state.filled_layer(kRead, index);
   if (!layer.form.device.is_host())
     fail<TypeError>(
         "KVCache: keys() and values() are for a cache on the host; on a GPU, call read");
@@ -46,12 +46,12 @@ void KVCache::read(const std::optional<View>& keys, const std::optional<View>& v
                    const CacheOptions& options) const {
   cache::State& state = *state_;
   const cache::Turn turn(state.turns);
-  const cache::Pool::Layer& layer = state.filled_layer(kCall, options.layer);
-  state.replay.catch_up(kCall, state);
+  const cache::Pool::Layer& layer = state.filled_layer(kRead, options.layer);
+  state.replay.catch_up(kRead, state);
   const TokenForm& form = layer.form;
   const auto checked = [&](std::string_view name, const std::optional<View>& array, int64_t size) {
     if (!array) return View();
-    Argument(kCall, name, *array)
+    Argument(kRead, name, *array)
         .has_shape({state.table.size(), form.heads, state.table.longest(), size},
                    "[B, Hkv, longest length, D]")
         .has_dtype(form.dtype)

@@ -6,7 +6,7 @@
 namespace maskfuse {
 namespace {
 
-constexpr std::string_view kCall = "KVCache.attend";
+constexpr std::string_view kAttend = "KVCache.attend";
 
 class Filled final : public Rule {
  public:
@@ -72,8 +72,9 @@ class Filled final : public Rule {
   static void refuse_any(const Span& freed, const Slab& slab, int64_t row) {
     if (freed.begin >= freed.end) return;
     for_each_interval(freed, slab.pool.words().data(), [&](int64_t key, int64_t /*end*/) {
-      fail(kCall, ": the query in slot ", slab.place(row), " of sample ", slab.sample, " sees key ",
-           key, ", which the cache's mask has let go; attend to the rows of the last append");
+      fail(kAttend, ": the query in slot ", slab.place(row), " of sample ", slab.sample,
+           " sees key ", key,
+           ", which the cache's mask has let go; attend to the rows of the last append");
     });
   }
 

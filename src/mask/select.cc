@@ -6,15 +6,15 @@
 namespace maskfuse {
 namespace {
 
-constexpr std::string_view kCall = "mask.select";
+constexpr std::string_view kSelect = "mask.select";
 
 IndexMap chosen(std::string_view name, Mask::Indices indices, int64_t length) {
   if (!indices) return IndexMap::shifted(length, 0);
-  check_length(kCall, concat("the number of ", name), std::ssize(*indices));
+  check_length(kSelect, concat("the number of ", name), std::ssize(*indices));
   IndexMap map;
   for (const int64_t index : *indices) {
     if (index < 0 || index >= length) {
-      fail(kCall, ": ", name, " holds ", index, "; each must be an index below ", length);
+      fail(kSelect, ": ", name, " holds ", index, "; each must be an index below ", length);
     }
     map.add(index);
   }
@@ -42,7 +42,7 @@ class Selection final : public Rule {
         k_len_(k_len),
         queries_(std::move(queries)),
         keys_(std::move(keys)) {
-    check_fits(kCall, whole, {traits().batch, traits().heads, q_len, k_len});
+    check_fits(kSelect, whole, {traits().batch, traits().heads, q_len, k_len});
   }
 
   void place(const Frame& frame, Standing& standing) const override {
@@ -106,7 +106,7 @@ IndexMap read_chosen(Reader& in, int64_t length) {
   for (int64_t runs = in.count(); runs > 0; --runs) {
     const int64_t first = in.number(0, length);
     map.add(first, in.number(1, length - first));
-    check_length(kCall, "the number chosen", map.size());
+    check_length(kSelect, "the number chosen", map.size());
   }
   return map;
 }
@@ -114,8 +114,8 @@ IndexMap read_chosen(Reader& in, int64_t length) {
 }  // namespace
 
 Mask Mask::select(int64_t q_len, int64_t k_len, Indices queries, Indices keys) const {
-  check_length(kCall, "q_len", q_len);
-  check_length(kCall, "k_len", k_len);
+  check_length(kSelect, "q_len", q_len);
+  check_length(kSelect, "k_len", k_len);
   return make_mask<Selection>(*this, q_len, k_len, chosen("queries", queries, q_len),
                               chosen("keys", keys, k_len));
 }

@@ -9,6 +9,7 @@ file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cc support/*.cc)
 add_executable(maskfuse_tests ${tests} ../fuzz/api.cc)
 target_link_libraries(maskfuse_tests PRIVATE maskfuse engine_models GTest::gtest_main)
 target_include_directories(maskfuse_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+unify_folders(maskfuse_tests)
 add_test(NAME api COMMAND maskfuse_tests --gtest_brief=1)
 
 if(MASKFUSE_SANITIZE MATCHES fuzzer)

@@ -15,7 +15,9 @@ nanobind_add_module(cuda_on_host NB_SUPPRESS_WARNINGS NOMINSIZE module.cc cache.
 target_link_libraries(cuda_on_host PRIVATE maskfuse)
 target_include_directories(cuda_on_host BEFORE PRIVATE . ${translated} ${PROJECT_SOURCE_DIR}/src)
 target_precompile_headers(cuda_on_host PRIVATE headers/toolkit.h)
-set_source_files_properties(module.cc cache.cc machine/fiber.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(module.cc cache.cc machine/fiber.cc PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+unify_folders(cuda_on_host)
 
 # Like nvcc, the compiler fuses the multiplications and additions that it can.
 target_compile_options(cuda_on_host PRIVATE -O2 -ffp-contract=fast -fno-strict-aliasing

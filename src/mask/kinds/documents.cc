@@ -15,24 +15,22 @@ struct Stretch {
   int32_t end;
   int64_t document;
 };
-using Packing = std::vector<Stretch>;  // In order of position.
+using Stretches = std::vector<Stretch>;  // In order of position.
 
 class Documents final : public Rule {
  public:
-  Documents(std::vector<Packing> packings, std::optional<int64_t> keys, std::string text)
-      : Rule(document_traits(packings, keys)),
-        packings_(std::move(packings)),
-        text_(std::move(text)) {
-    for (Packing& packing : packings_) tabulate(packing);
+  Documents(std::vector<Stretches> samples, std::optional<int64_t> keys, std::string text)
+      : Rule(document_traits(samples, keys)), samples_(std::move(samples)), text_(std::move(text)) {
+    for (Stretches& stretches : samples_) tabulate(stretches);
   }
 
   void emit(const Slab& slab, RowList& out) const override {
-    const Packing& packing = slab.own(packings_);
+    const Stretches& stretches = slab.own(samples_);
     auto stretch = first_stretch(slab);
     for (int64_t row = 0; row < slab.rows; ++row) {
       const int64_t p = slab.place(row);
-      if (stretch != packing.end() && p >= stretch->end) ++stretch;
-      if (stretch == packing.end() || p < stretch->begin) {
+      if (stretch != stretches.end() && p >= stretch->end) ++stretch;
+      if (stretch == stretches.end() || p < stretch->begin) {
         out.end_row();
       } else if (row > 0 && p > stretch->begin) {
         out.repeat_row();
@@ -43,9 +41,9 @@ class Documents final : public Rule {
   }
 
   bool outline(const Slab& slab, Bands& out) const override {
-    const Packing& packing = slab.own(packings_);
+    const Stretches& stretches = slab.own(samples_);
     for (auto stretch = first_stretch(slab);
-         stretch != packing.end() && stretch->begin < slab.place(slab.rows); ++stretch) {
+         stretch != stretches.end() && stretch->begin < slab.place(slab.rows); ++stretch) {
       for (const Span& keys : table_.rows[stretch->document]) {
         if (!keys.solid() || table_.rows[stretch->document].size() > kMaxLayers) return false;
         out.add(slab, stretch->begin - slab.offset, stretch->end - slab.offset, keys);
@@ -55,45 +53,47 @@ class Documents final : public Rule {
   }
 
   void write(Writer& out) const override {
-    out("documents", text_, traits().keys.value_or(-1), std::ssize(packings_));
-    for (const Packing& packing : packings_) {
-      out(std::ssize(packing));
-      for (const Stretch& stretch : packing) out(stretch.begin, stretch.end, stretch.document);
+    out("documents", text_, traits().keys.value_or(-1), std::ssize(samples_));
+    for (const Stretches& stretches : samples_) {
+      out(std::ssize(stretches));
+      for (const Stretch& stretch : stretches) out(stretch.begin, stretch.end, stretch.document);
     }
   }
 
   std::string repr() const override { return text_; }
 
  private:
-  static Traits document_traits(const std::vector<Packing>& packings, std::optional<int64_t> keys) {
-    Traits traits = Traits().by_slot().per_sample(std::ssize(packings));
+  static Traits document_traits(const std::vector<Stretches>& samples,
+                                std::optional<int64_t> keys) {
+    Traits traits = Traits().by_slot().per_sample(std::ssize(samples));
     traits.keys = keys;
-    for (const Packing& packing : packings) {
-      if (!packing.empty())
-        traits.filled_keys = std::max<int64_t>(traits.filled_keys, packing.back().end);
+    for (const Stretches& stretches : samples) {
+      if (!stretches.empty())
+        traits.filled_keys = std::max<int64_t>(traits.filled_keys, stretches.back().end);
     }
     return traits;
   }
 
-  Packing::const_iterator first_stretch(const Slab& slab) const {
-    const Packing& packing = slab.own(packings_);
-    if (!packing.empty()) check_documents_fit("key", packing.back().end, slab.keys);
-    return std::ranges::upper_bound(packing, slab.place(0), {}, &Stretch::end);
+  Stretches::const_iterator first_stretch(const Slab& slab) const {
+    const Stretches& stretches = slab.own(samples_);
+    if (!stretches.empty()) check_documents_fit("key", stretches.back().end, slab.keys);
+    return std::ranges::upper_bound(stretches, slab.place(0), {}, &Stretch::end);
   }
 
   /// Gives each document a row of the table, and renames the document to that row.
-  void tabulate(Packing& packing) {
-    std::ranges::stable_sort(packing, {}, &Stretch::document);
-    for (size_t i = 0; i < packing.size(); ++i) {
-      const bool last = i + 1 == packing.size() || packing[i + 1].document != packing[i].document;
-      table_.rows.add({packing[i].begin, packing[i].end});
-      packing[i].document = table_.rows.size();
+  void tabulate(Stretches& stretches) {
+    std::ranges::stable_sort(stretches, {}, &Stretch::document);
+    for (size_t i = 0; i < stretches.size(); ++i) {
+      const bool last =
+          i + 1 == stretches.size() || stretches[i + 1].document != stretches[i].document;
+      table_.rows.add({stretches[i].begin, stretches[i].end});
+      stretches[i].document = table_.rows.size();
       if (last) table_.rows.end_scattered_row(table_.pool);
     }
-    std::ranges::sort(packing, {}, &Stretch::begin);
+    std::ranges::sort(stretches, {}, &Stretch::begin);
   }
 
-  std::vector<Packing> packings_;
+  std::vector<Stretches> samples_;
   Table table_;
   std::string text_;
 };
@@ -101,19 +101,19 @@ class Documents final : public Rule {
 /// `document_of(row, j)` names token j's document, or is negative.
 template <class DocumentOf>
 Mask from_tokens(std::string_view name, const ConstView& array, const DocumentOf& document_of) {
-  std::vector<Packing> packings;
+  std::vector<Stretches> samples;
   for (const auto& row : integer_rows("documents", name, array)) {
-    Packing& packing = packings.emplace_back();
+    Stretches& stretches = samples.emplace_back();
     for (int32_t j = 0; j < std::ssize(row); ++j) {
       const int64_t document = document_of(row, j);
       if (document < 0) continue;
-      if (packing.empty() || packing.back().end != j || packing.back().document != document) {
-        packing.push_back({j, j, document});
+      if (stretches.empty() || stretches.back().end != j || stretches.back().document != document) {
+        stretches.push_back({j, j, document});
       }
-      ++packing.back().end;
+      ++stretches.back().end;
     }
   }
-  return make_mask<Documents>(std::move(packings), array.shape[array.rank - 1],
+  return make_mask<Documents>(std::move(samples), array.shape[array.rank - 1],
                               concat("documents(", name, "=", array_text(array), ")"));
 }
 
@@ -133,18 +133,18 @@ Mask documents_from_position_ids(const ConstView& position_ids) {
 }
 
 Mask documents_from_lengths(const std::vector<std::vector<int64_t>>& lengths) {
-  std::vector<Packing> packings;
+  std::vector<Stretches> samples;
   for (const auto& row : lengths) {
     check_lengths("documents", "lengths", row);
     check_length("documents", "the sum of lengths", std::reduce(row.begin(), row.end()));
-    Packing& packing = packings.emplace_back();
+    Stretches& stretches = samples.emplace_back();
     int32_t at = 0;
     for (const int64_t length : row) {
-      if (length > 0) packing.push_back({at, at + static_cast<int32_t>(length), at});
+      if (length > 0) stretches.push_back({at, at + static_cast<int32_t>(length), at});
       at += static_cast<int32_t>(length);
     }
   }
-  return make_mask<Documents>(std::move(packings), std::nullopt,
+  return make_mask<Documents>(std::move(samples), std::nullopt,
                               "documents(lengths=" + rows_text(lengths) + ")");
 }
 
@@ -155,7 +155,7 @@ Mask documents_from_cu_seqlens(const std::vector<std::vector<int64_t>>& cu_seqle
 Mask read_documents(Reader& in) {
   std::string text = in.text();
   const int64_t keys = in.number(-1, kMaxLength);
-  std::vector<Packing> packings = in.list([](Reader& row) {
+  std::vector<Stretches> samples = in.list([](Reader& row) {
     int32_t end = 0;
     return row.list([&](Reader& stretch) -> Stretch {
       const auto begin = static_cast<int32_t>(stretch.number(end, kMaxLength));
@@ -163,7 +163,7 @@ Mask read_documents(Reader& in) {
       return {begin, end, stretch.number()};
     });
   });
-  return make_mask<Documents>(std::move(packings), keys < 0 ? std::nullopt : std::optional(keys),
+  return make_mask<Documents>(std::move(samples), keys < 0 ? std::nullopt : std::optional(keys),
                               std::move(text));
 }
 

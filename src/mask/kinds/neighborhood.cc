@@ -7,7 +7,7 @@
 namespace maskfuse {
 namespace {
 
-constexpr std::string_view kCall = "neighborhood";
+constexpr std::string_view kNeighborhood = "neighborhood";
 
 /// The first coordinate that coordinate x sees, and how many.
 std::pair<int64_t, int64_t> window_on(const GridAxis& axis, int64_t x) {
@@ -85,19 +85,19 @@ class Neighborhood final : public PositionalRule {
 
 Mask neighborhood(std::vector<GridAxis> axes) {
   if (axes.empty() || axes.size() > 3) {
-    fail(kCall, ": shape has ", axes.size(), " axes; it must have 1 to 3");
+    fail(kNeighborhood, ": shape has ", axes.size(), " axes; it must have 1 to 3");
   }
   int64_t tokens = 1;
   for (const GridAxis& axis : axes) {
     for (const auto& [name, value] : {std::pair("a length in shape", axis.length),
                                       {"size", axis.size},
                                       {"dilation", axis.dilation}}) {
-      check_at_least(kCall, name, value, 1);
-      check_length(kCall, name, value);
+      check_at_least(kNeighborhood, name, value, 1);
+      check_length(kNeighborhood, name, value);
     }
-    check_length(kCall, "the number of tokens", tokens *= axis.length);
+    check_length(kNeighborhood, "the number of tokens", tokens *= axis.length);
     if (!axis.causal && axis.size * axis.dilation > axis.length) {
-      fail(kCall, ": size ", axis.size, " with dilation ", axis.dilation,
+      fail(kNeighborhood, ": size ", axis.size, " with dilation ", axis.dilation,
            " does not fit an axis of ", axis.length,
            "; size · dilation must be at most the axis's length");
     }

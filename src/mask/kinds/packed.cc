@@ -7,7 +7,7 @@
 namespace maskfuse {
 namespace {
 
-constexpr std::string_view kCall = "packed";
+constexpr std::string_view kPacked = "packed";
 
 using Places = std::vector<std::vector<int64_t>>;
 
@@ -31,19 +31,19 @@ std::vector<Path> paths_of(const Places& rows) {
   std::vector<Path> paths;
   int64_t size = 0;
   for (const auto& row : rows) {
-    if (row.size() != rows[0].size()) fail(kCall, ": the rows of places differ in length");
+    if (row.size() != rows[0].size()) fail(kPacked, ": the rows of places differ in length");
     Path& path = paths.emplace_back();
     int64_t last = -1;
     for (int64_t slot = 0; slot < std::ssize(row); ++slot) {
       path.ranks.push_back(static_cast<int32_t>(path.slots.size()));
       if (row[slot] == -1) continue;
       if (row[slot] <= last || row[slot] > size) {
-        fail(kCall, ": places holds ", row[slot], " after ", last, "; each must be -1, or rise ",
+        fail(kPacked, ": places holds ", row[slot], " after ", last, "; each must be -1, or rise ",
              "along its sample without leaving a gap in the row, as those of `pack` do");
       }
       last = row[slot];
       size = std::max(size, last + 1);
-      check_length(kCall, "the row's length", size);
+      check_length(kPacked, "the row's length", size);
       path.slots.add(slot);
       path.places.add(last);
     }
@@ -59,7 +59,7 @@ class Packed final : public Rule {
       : Rule(row_traits(padded, paths), {padded}),
         paths_(std::move(paths)),
         length_(paths_.empty() ? 0 : std::ssize(paths_[0].ranks) - 1) {
-    check_fits(kCall, padded, {std::ssize(paths_), traits().heads, length_, length_});
+    check_fits(kPacked, padded, {std::ssize(paths_), traits().heads, length_, length_});
   }
 
   void place(const Frame& /*frame*/, Standing& standing) const override {
@@ -145,7 +145,7 @@ class Packed final : public Rule {
 }  // namespace
 
 Mask packed(const Mask& padded, const ConstView& places) {
-  return make_mask<Packed>(padded, paths_of(integer_rows(kCall, "places", places)));
+  return make_mask<Packed>(padded, paths_of(integer_rows(kPacked, "places", places)));
 }
 
 Mask read_packed(Reader& in) {

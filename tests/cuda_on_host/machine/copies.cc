@@ -10,7 +10,7 @@
 namespace stand_in {
 namespace {
 
-constexpr uint32_t kChunk = sizeof(uint4);
+constexpr uint32_t kChunkBytes = sizeof(uint4);
 
 /// 16 bytes of shared memory, and the global memory that the first `bytes` of them stand for.
 struct Piece {
@@ -21,13 +21,13 @@ struct Piece {
 using Pieces = std::vector<Piece>;
 
 Pieces pieces_of(uint32_t shared, const void* global, uint32_t bytes) {
-  if ((shared | reinterpret_cast<uintptr_t>(global) | bytes) % kChunk != 0) {
+  if ((shared | reinterpret_cast<uintptr_t>(global) | bytes) % kChunkBytes != 0) {
     fault("a bulk copy is not aligned to 16 bytes");
   }
   auto* const first = static_cast<std::byte*>(const_cast<void*>(global));
   Pieces pieces;
-  for (uint32_t at = 0; at < bytes; at += kChunk)
-    pieces.push_back({shared + at, first + at, kChunk});
+  for (uint32_t at = 0; at < bytes; at += kChunkBytes)
+    pieces.push_back({shared + at, first + at, kChunkBytes});
   return pieces;
 }
 
@@ -36,14 +36,14 @@ Pieces pieces_of(uint32_t shared, const CUtensorMap& map, const Coordinates& cor
   const uint32_t width = is_mistaken("swizzle") ? map.swizzle_bytes / 2 : map.swizzle_bytes;
   const uint32_t row_bytes = map.box[0] * map.strides[0];
   Pieces pieces;
-  for (uint32_t at = 0; at < row_bytes * map.box[1] * map.box[2] * map.box[3]; at += kChunk) {
+  for (uint32_t at = 0; at < row_bytes * map.box[1] * map.box[2] * map.box[3]; at += kChunkBytes) {
     int64_t offset = 0;
-    int64_t bytes = kChunk;
+    int64_t bytes = kChunkBytes;
     uint32_t rest = at / map.strides[0];
     for (int axis = 0; axis < 4; rest /= map.box[axis++]) {
       const int64_t index = corner[axis] + int64_t{rest % map.box[axis]};
       const int64_t left = index < 0 ? 0 : map.shape[axis] - index;
-      bytes = std::clamp<int64_t>(left * (axis == 0 ? map.strides[0] : kChunk), 0, bytes);
+      bytes = std::clamp<int64_t>(left * (axis == 0 ? map.strides[0] : kChunkBytes), 0, bytes);
       offset += index * map.strides[axis];
     }
     pieces.push_back({swizzled(shared + at, width), bytes > 0 ? map.data + offset : map.data,
@@ -53,8 +53,8 @@ Pieces pieces_of(uint32_t shared, const CUtensorMap& map, const Coordinates& cor
 }
 
 void write_shared(Block& block, uint32_t address, const uint4& chunk) {
-  std::memcpy(block.at(address, kChunk), &chunk, kChunk);
-  std::memcpy(block.published_at(address, kChunk), &chunk, kChunk);
+  std::memcpy(block.at(address, kChunkBytes), &chunk, kChunkBytes);
+  std::memcpy(block.published_at(address, kChunkBytes), &chunk, kChunkBytes);
 }
 
 void begin_load(Pieces pieces, Mbarrier& arrived) {
@@ -68,7 +68,7 @@ void begin_load(Pieces pieces, Mbarrier& arrived) {
       write_shared(block, piece.shared, chunk);
     }
     --block.loads;
-    arrived.expect(-static_cast<int32_t>(pieces.size() * kChunk));
+    arrived.expect(-static_cast<int32_t>(pieces.size() * kChunkBytes));
   });
 }
 
