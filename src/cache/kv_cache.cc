@@ -21,7 +21,8 @@ void check_can_go_on(const cache::State& state, int64_t sample, int64_t length) 
   if (unseen.begin <= freed.begin && end <= std::min<int64_t>(unseen.end, length)) return;
   fail("KVCache.truncate: lengths[", sample, "] is ", length, ", but the cache's mask has let go ",
        "of keys ", freed.begin, " to ", freed.end - 1,
-       "; go back no further than the last append, ", "or to ", freed.begin, freed.begin > 0 ? " or less" : "");
+       "; go back no further than the last append, or to ", freed.begin,
+       freed.begin > 0 ? " or less" : "");
 }
 
 void check_accepted(const cache::Rows& newest, int64_t sample, std::span<const int64_t> rows) {
