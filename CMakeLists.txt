@@ -45,6 +45,11 @@ target_link_libraries(maskfuse PRIVATE $<LINK_ONLY:OpenMP::OpenMP_CXX> hwy::hwy)
 set_source_files_properties(
   src/core/threads.cc src/backends/cpu/simd/float.cc src/backends/cpu/simd/double.cc PROPERTIES
   COMPILE_FLAGS "${OpenMP_CXX_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_CXX_INCLUDE_DIRS}")
+if(MASKFUSE_SANITIZE MATCHES address)
+  # These checks on every vector temporary make the kernels four times as slow to compile.
+  set_source_files_properties(src/backends/cpu/simd/float.cc src/backends/cpu/simd/double.cc PROPERTIES
+    COMPILE_OPTIONS "-fno-sanitize-address-use-after-scope;-fno-sanitize=null,alignment,object-size,pointer-overflow")
+endif()
 # Kernels say where they want a fused multiply-add. One that the compiler added would make the bits
 # depend on which copy of a loop ran.
 target_compile_options(maskfuse PRIVATE

@@ -11,8 +11,8 @@ namespace {
 
 using Kind = KeyStore::Kind;
 
-const ConstView& checked_table(std::string_view call, std::string_view name, const ConstView& table,
-                               const Problem& problem) {
+ConstView checked_table(std::string_view call, std::string_view name, const ConstView& table,
+                        const Problem& problem) {
   if (table.dtype != DType::kInt32 && table.dtype != DType::kInt64)
     fail<TypeError>(call, ": ", name, " has dtype ", table.dtype, "; it must be int32 or int64");
   Argument(call, name, table).is_on(problem.q.device);

@@ -27,7 +27,7 @@ struct Grid {
 };
 
 Grid* grid = nullptr;
-std::deque<Fiber> fibers;
+std::list<Fiber> fibers;
 std::vector<Fiber*> idle_fibers;
 
 void run_thread() {

@@ -53,7 +53,7 @@ CROWDED_MASKS = {
 @pytest.mark.parametrize("size", [64, 128])
 @pytest.mark.parametrize("name", CROWDED_MASKS)
 class TestManyTasksForEachMultiprocessor:
-    def test_results_agree_with_the_plain_path(self, name, size):
+    def test_results_agree_with_float32(self, name, size):
         inputs, d_out = qkv(12, 16, 1100, 1100, size, kv_heads=8), normal(12, 16, 1100, size)
         attend = partial(mf.attention, mask=CROWDED_MASKS[name]())
         assert_takes_tensor_cores(*inputs, **attend.keywords)

@@ -15,8 +15,8 @@ pytestmark = [needs_gpu, pytest.mark.usefixtures("deterministic")]
 
 each_path = pytest.mark.parametrize(
     ("q_len", "dtype"),
-    [(300, torch.bfloat16), (2, torch.float16), (300, torch.float32)],
-    ids=["tuned", "decode", "plain"],
+    [(300, torch.bfloat16), (2, torch.float16), (300, torch.float32), (300, torch.float64)],
+    ids=["tuned", "decode", "portable", "plain"],
 )
 
 

@@ -1,5 +1,7 @@
 """What the tests that need a GPU share."""
 
+import os
+
 import pytest
 import torch
 
@@ -21,7 +23,10 @@ def qkv(batch, heads, q_len, k_len, size=64, *, kv_heads=None, dtype=torch.bfloa
 
 
 def assert_takes_tensor_cores(q, k, v, mask=None, **options):
-    assert mf.explain(q, k, v, mask, **options).kernel in ("cuda-sm90", "cuda-sm80")
+    """For a call that both families take."""
+    fastest = "cuda-sm90" if torch.cuda.get_device_capability() == (9, 0) else "cuda-sm80"
+    is_forced = os.environ.get("MASKFUSE_CUDA_KERNEL") == "cuda-sm80"
+    assert mf.explain(q, k, v, mask, **options).kernel == ("cuda-sm80" if is_forced else fastest)
 
 
 def with_gradients(attend, inputs, d_out):
