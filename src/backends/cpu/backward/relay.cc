@@ -40,6 +40,7 @@ Board::Offer::~Offer() {
     const std::scoped_lock lock(board_.mutex_);
     std::erase_if(board_.entries_, [&](const Entry& entry) { return entry.relay == &relay_; });
   }
+  relay_.next_ = std::ssize(relay_.passed_);  // If steps are left, an exception is ending the call.
   while (relay_.has_helpers()) std::this_thread::yield();
 }
 
