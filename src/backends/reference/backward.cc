@@ -9,9 +9,12 @@
 namespace maskfuse::reference {
 namespace {
 
-/// A given log-sum-exp that exceeds the row's own by more is that of a whole, of which the call has
-/// some keys.
-constexpr double kRounding = std::numeric_limits<double>::epsilon();
+/// The row's part of a whole whose log-sum-exp is given. Within rounding, it is the whole.
+double share_of(const SoftmaxRow& row, double lse, DType dtype) {
+  const double rounding = dtype == DType::kFloat64 ? std::numeric_limits<double>::epsilon()
+                                                   : std::numeric_limits<float>::epsilon();
+  return lse - row.lse > rounding * std::abs(lse) ? std::exp(row.lse - lse) : 1.0;
+}
 
 /// The gradients of one K/V head, summed over the query rows that read it.
 struct KeyGradients {
@@ -31,8 +34,7 @@ void backward_row(const Problem& problem, const Upstream& upstream, const Gradie
   const std::vector<double> d_out = read_row(upstream.d_out, b, h, i);
 
   // With P the probabilities, d score = P · (dP − baseline), where baseline = out · d out − d lse.
-  const double lse = get(upstream.lse, b, h, i);
-  const double share = lse - row.lse > kRounding * std::abs(lse) ? std::exp(row.lse - lse) : 1.0;
+  const double share = share_of(row, get(upstream.lse, b, h, i), upstream.lse.dtype);
   double baseline = upstream.d_lse ? -get(*upstream.d_lse, b, h, i) : 0.0;
   if (!row.terms.empty()) baseline += dot(read_row(upstream.out, b, h, i), d_out);
 
@@ -49,7 +51,7 @@ void backward_row(const Problem& problem, const Upstream& upstream, const Gradie
   }
   write_row(d_query, gradients.d_q, b, h, i);
   if (gradients.d_sinks && row.sink_probability != 0.0) {
-    add_to(*gradients.d_sinks, -row.sink_probability * baseline, h);
+    add_to(*gradients.d_sinks, -share * row.sink_probability * baseline, h);
   }
 }
 

@@ -58,7 +58,7 @@ def test_all_passes_have_the_same_weights(q_len, device):
         bound = 2 * max(torch.finfo(q.dtype).eps, 4e-15 if q.itemsize == 8 else 2e-6)
         for other in backward, weights:
             torch.testing.assert_close(
-                other, forward, atol=bound, rtol=0, msg=f"{problem}\n{{}}".format
+                other, forward, atol=bound, rtol=0, msg=f"{problem}\n".__add__
             )
 
 
