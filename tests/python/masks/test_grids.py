@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import maskfuse as mf
+from maskfuse import _native
 
 
 def seen(mask, length, query):
@@ -65,7 +66,9 @@ def test_bad_grids(build, error, pattern):
 @pytest.mark.parametrize(
     "mask", [mf.window(127, dilation=8), mf.neighborhood((64, 64), 13, dilation=2)], ids=repr
 )
-def test_a_selection_wastes_no_more_work_than_its_whole(mask):
+@pytest.mark.skipif("AVX2" not in _native.simd_targets(), reason="shares depend on vector width")
+def test_a_selection_wastes_little_more_work_than_its_whole(mask, use_target):
+    use_target("AVX2")
     x, rows = np.zeros((1, 1, 4096, 1), np.float32), np.r_[3000:4096, 100:1200]
     part = mf.explain(x[:, :, rows], x, x, mask.select(4096, 4096, rows))
     assert part.visible_share > 0.8 * mf.explain(x, x, x, mask).visible_share
