@@ -240,12 +240,13 @@ def test_the_owner_of_a_function_is_collected(is_compiled):
 
 def test_a_mask_lives_until_backward_and_no_longer():
     fast = compiled(attend)
-    x = sequence(5)
-    out = fast(x, mf.window(2))
+    mask = mf.window(2)
+    out, watched = fast(sequence(5), mask), weakref.ref(handles.mask_of(mask._handle))
+    del mask
     gc.collect()
-    assert "window(2)" in map(repr, handles._masks.values())
+    assert watched() is not None
     out.sum().backward()
-    assert "window(2)" not in map(repr, handles._masks.values())
+    assert watched() is None
 
 
 def test_offloaded_activations_keep_their_mask():
