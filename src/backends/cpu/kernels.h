@@ -83,14 +83,6 @@ struct Stream {
     const int size = rows.channels / heads;
     return rows.columns(number * size, size);
   }
-
-  /// The keys whose values are summed at a time. They stay in cache for all their channels, and a
-  /// longer sum would lose accuracy.
-  int band_size() const {
-    constexpr int kBandBytes = 8192;
-    const auto row_bytes = static_cast<int>(rows.channels / heads * size_of(rows.dtype));
-    return std::clamp(kBandBytes / row_bytes, 16, 64);
-  }
 };
 
 template <class Real>
@@ -114,12 +106,12 @@ struct Kernels {
   void (*transpose)(ConstMatrix<Real> from, int rows, int columns, Matrix<Real> to);
   bool (*all_finite)(const ConstRows& rows);
 
-  // Products that are bound by memory, and need no engine.
+  // Products that are bound by memory, and need no engine. They may overwrite the kWidestVector
+  // scores or weights that follow a lane's last.
   /// scores[lane][key] = queries[lane] · keys[key]
   void (*stream_keys)(ConstMatrix<Real> queries, const Stream& keys, Matrix<Real> scores);
-  /// sums[lane] = Σ weights[lane][key] · values[key], a band of keys at a time.
-  void (*stream_values)(ConstMatrix<Real> weights, const Stream& values, int band_size,
-                        Matrix<Real> sums);
+  /// sums[lane] = Σ weights[lane][key] · values[key]
+  void (*stream_values)(Matrix<Real> weights, const Stream& values, Matrix<Real> sums);
   /// dots[r] = left[r] · right[r]
   void (*dot_rows)(ConstMatrix<Real> left, ConstMatrix<Real> right, int rows, int columns,
                    Real* dots);

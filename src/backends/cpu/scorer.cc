@@ -22,9 +22,11 @@ Scorer<Real>::Scorer(const Problem& problem, const Kernels<Real>& kernels, Layou
       query_memory_(streams_ ? Scratch<Real>(kStreamedLanes, problem.head_size)
                              : Scratch<Real>(padded(problem.head_size), kBlockLanes)),
       staging_(std::max(most_keys(), kTileKeys), std::max(problem.head_size, problem.value_size)),
-      scores_(layout == Layout::kKeyMajor ? Scratch<Real>(kTileKeys, kBlockLanes)
-                                          : Scratch<Real>(kStreamedLanes, most_keys())),
-      streamed_(streams_ && layout == Layout::kKeyMajor ? kWidestVector : 0, kTileKeys),
+      scores_(layout == Layout::kKeyMajor
+                  ? Scratch<Real>(kTileKeys, kBlockLanes)
+                  : Scratch<Real>(kStreamedLanes, most_keys() + kWidestVector)),
+      streamed_(streams_ && layout == Layout::kKeyMajor ? kWidestVector : 0,
+                kTileKeys + kWidestVector),
       packed_weights_(engine_.numbers_in_word > 1 ? kTileKeys : 0, kBlockLanes) {}
 
 template <class Real>

@@ -14,14 +14,12 @@ class Sweep {
   Sweep() = default;
 
   /// The rows must have contiguous channels.
-  explicit Sweep(const ConstRows& rows, int first_row = 0)
-      : stride_(rows.stride * size_of(rows.dtype)) {
+  explicit Sweep(const ConstRows& rows) : stride_(rows.stride * size_of(rows.dtype)) {
     if (rows.list != nullptr) {
-      first_row = std::min(first_row, rows.count - 1);
-      row_ = rows.list + first_row;
+      row_ = rows.list;
       last_row_ = rows.list + rows.count - 1;
     }
-    next_ = reinterpret_cast<uintptr_t>(rows.data) + rows.offset(first_row) * size_of(rows.dtype);
+    next_ = reinterpret_cast<uintptr_t>(rows.data) + rows.offset(0) * size_of(rows.dtype);
     const int64_t row_bytes = rows.channels * size_of(rows.dtype);
     const auto lines_of = [&](int64_t bytes) {
       return ceil_div<int64_t>(bytes + static_cast<int64_t>(next_ % kCacheLine), kCacheLine);
@@ -30,16 +28,6 @@ class Sweep {
     lines = has_gaps ? rows.count * lines_of(row_bytes) : lines_of(rows.count * row_bytes);
     row_size_ = lines_of(row_bytes) * kCacheLine;
     row_end_ = has_gaps ? next_ + row_size_ : 0;
-  }
-
-  /// For a loop that must step when there is nothing to fetch: it stays on a line that is in cache.
-  static Sweep idle(const void* cached) {
-    Sweep sweep;
-    sweep.stride_ = sweep.lines = 0;
-    sweep.next_ = reinterpret_cast<uintptr_t>(cached);
-    sweep.row_size_ = kCacheLine;
-    sweep.row_end_ = sweep.next_ + kCacheLine;
-    return sweep;
   }
 
   void step() {

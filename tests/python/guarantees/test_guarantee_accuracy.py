@@ -46,6 +46,18 @@ def test_head_sizes(shape, size, device):
     Judge(problem, device).check(problem.run(device))
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "heads-inner"])
+@pytest.mark.parametrize("queries", [1, 3, 6, 7, 12])
+def test_few_queries_on_any_number_of_keys(queries, layout, device):
+    """They read keys in several strands, whose last is padded. No NaN may linger there."""
+    for keys in [*range(12, 70, 5), 1, 2, 3, 511, 512, 513]:
+        rng, shape = np.random.default_rng(keys), (2, 4, queries, keys)
+        problem = sized_problem(rng, torch.float32, shape, head_size=32, layouts=(layout,) * 4)
+        spoilt = torch.full((*shape[:2], 600, 32), torch.nan, device=device)
+        mf.attention(problem.q.to(device), spoilt, spoilt)
+        Judge(problem, device).check(problem.run(device, backward=False))
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("shift", [-(2**15), 2**9, 2**15])
 @pytest.mark.parametrize("shape", [PREFILL, DECODE], ids=["prefill", "decode"])

@@ -52,7 +52,7 @@ namespace {
 
 constexpr Engine<Real> kFmaEngine = {.numbers_in_word = 1,
                                      .tiling = {kWidth, kIsDouble ? kTileKeys / 2 : kTileKeys},
-                                     .most_streamed_lanes = 3 * kWidth / 4,
+                                     .most_streamed_lanes = 12,
                                      .pack_left = Fma::pack_left,
                                      .pack_right = Fma::pack_right,
                                      .pack_right_transposed = Fma::pack_right_transposed,

@@ -75,7 +75,7 @@ void Attender<Real>::add_values_by_lane(const Tile& tile, Partial<Real>& result,
   const Matrix<Real> sums = is_first ? result.sums : sums_;
   const bool may_hide = scorer_.may_hide(tile);
   scorer_.weigh(patch, result.softmax, may_hide);
-  kernels_.stream_values(scorer_.scores(), values, values.band_size(), sums);
+  kernels_.stream_values(scorer_.scores(), values, sums);
   // Here the sums are fewer than the values, so it is they that are checked.
   if (may_hide && !kernels_.all_finite(rows_of(sums, lanes, result.channels)))
     stream_with_care(values, sums);
@@ -87,11 +87,10 @@ void Attender<Real>::add_values_by_lane(const Tile& tile, Partial<Real>& result,
 template <class Real>
 void Attender<Real>::stream_with_care(const Stream& values, Matrix<Real> sums) {
   for (int head = 0; head < values.heads; ++head) {
-    const ConstMatrix<Real> weights = scorer_.scores().from(head * values.lanes);
+    const Matrix<Real> weights = scorer_.scores().from(head * values.lanes);
     const Matrix<Real> own = sums.from(head * values.lanes);
-    kernels_.stream_values(weights,
-                           {non_finite_.set_aside(kernels_, values.head(head)), 1, values.lanes},
-                           values.band_size(), own);
+    kernels_.stream_values(
+        weights, {non_finite_.set_aside(kernels_, values.head(head)), 1, values.lanes}, own);
     non_finite_.add_terms(
         values.lanes, [&](int lane, int key) { return weights[lane][key]; },
         [&](int lane, int channel) -> Real& { return own[lane][channel]; });

@@ -7,27 +7,11 @@
 #define MASKFUSE_CPU_SIMD_STREAM_INL_H_
 #endif
 
-#include <span>
-
-#include "backends/cpu/simd/registers-inl.h"
+#include "backends/cpu/simd/strands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace maskfuse::cpu::HWY_NAMESPACE {
 namespace {
-
-/// How far prefetches run ahead. Memory is fastest when asked in address order and without a pause.
-/// Several heads take turns at the same `rows_at_once`, so all of those must have been asked for.
-template <class T>
-HWY_INLINE int lead_rows(const Stream& stream, int rows_at_once) {
-  constexpr int kLeadBytes = 6144;
-  const int lead = ceil_div<int>(kLeadBytes, stream.rows.channels * sizeof(T));
-  return stream.heads > 1 ? std::max(lead, rows_at_once) : lead;
-}
-
-template <class T>
-constexpr int lines_of(int elements) {
-  return ceil_div<int>(elements * sizeof(T), kCacheLine);
-}
 
 #if HWY_TARGET == HWY_AVX2  // A shuffle between the halves of a vector is slow, so they come last.
 
@@ -68,139 +52,88 @@ HWY_INLINE Vector fold(const Vector* vectors) {
 
 #endif
 
-/// sums[r][c] += left(r) · right(c), with the shorter side held in registers.
-template <int kRows, int kColumns, class Left, class Right>
-HWY_INLINE void add_products(RegisterTile<kRows, kColumns>& sums, const Left& left,
-                             const Right& right) {
-  constexpr bool kByRow = kRows >= kColumns;
-  constexpr int kHeld = std::min(kRows, kColumns);
-  std::array<Vector, kHeld> held;
-  unrolled<kHeld>([&](int h) HWY_ATTR { held[h] = kByRow ? right(h) : left(h); });
-  unrolled<std::max(kRows, kColumns)>([&](int n) HWY_ATTR {
-    const Vector passing = kByRow ? left(n) : right(n);
-    unrolled<kHeld>([&](int h) HWY_ATTR {
-      Vector& sum = kByRow ? sums[n][h] : sums[h][n];
-      sum = hn::MulAdd(passing, held[h], sum);
+/// It stores whole vectors, so the scores of a short band spill onto keys that come later.
+template <int kLanes, class T>
+HWY_FLATTEN HWY_NOINLINE void score_band(const ConstMatrix queries, const Band<T>& band,
+                                         const Matrix scores) {
+  std::array<RegisterTile<kStrands, kWidth>, kLanes> products;
+  const auto keep = [&](int round, const RegisterTile<kLanes, kStrands>& sums) HWY_ATTR {
+    unrolled<kLanes * kStrands>([&](int i) HWY_ATTR {
+      products[i / kStrands][i % kStrands][round] = sums[i / kStrands][i % kStrands];
     });
-  });
-}
-
-/// The vectors of sums that fit in registers. As a power of two, they take whole cache lines.
-template <int kLanes>
-constexpr int kSumsOfALane = kHas32Registers || kLanes < 4 ? 4 : 2;
-
-/// The address of each row. The last is repeated to the end of its vector of keys.
-template <class T>
-HWY_INLINE std::array<const T*, kStreamedTileKeys> find_rows(const ConstRows rows) {
-  std::array<const T*, kStreamedTileKeys> found;
-  for (int n = 0; n < rows.count; ++n) found[n] = static_cast<const T*>(rows.data) + rows.offset(n);
-  for (int n = rows.count; n % kWidth != 0; ++n) found[n] = found[n - 1];
-  return found;
-}
-
-/// The scores of kLanes queries with a vector's worth of keys, in some of their channels.
-template <class T, int kLanes>
-HWY_FLATTEN HWY_NOINLINE void score_keys(const ConstMatrix queries, const T* const* keys,
-                                         Range channels, const Matrix scores, Sweep& ahead) {
-  constexpr int kKeys = std::min(kWidth, kSumsOfALane<kLanes>);
-  Sweep sweep = ahead;
-  RegisterTile<kLanes, kWidth> products;
-  unrolled<kWidth / kKeys>([&](int part) HWY_ATTR {
-    const int key = part * kKeys;
-    std::array<const T*, kKeys> rows;
-    unrolled<kKeys>([&](int k) { rows[k] = keys[key + k] + channels.begin; });
-    auto sums = zero_tile<kLanes, kKeys>();
-    for (int64_t c = 0; c < channels.size(); c += kWidth) {
-      unrolled<lines_of<T>(kKeys * kWidth)>([&](int) { sweep.step(); });
-      add_products<kLanes, kKeys>(
-          sums, [&](int l) HWY_ATTR { return load(queries[l] + c); },
-          [&](int k) HWY_ATTR { return load(rows[k] + c); });
-    }
-    unrolled<kLanes * kKeys>(
-        [&](int i) HWY_ATTR { products[i / kKeys][key + i % kKeys] = sums[i / kKeys][i % kKeys]; });
-  });
-  ahead = sweep;
-  unrolled<kLanes>([&](int l) HWY_ATTR { store(fold<kWidth>(products[l].data()), scores[l]); });
-}
-
-/// Sums a band of values for kLanes queries, in some of their channels.
-template <class T, int kLanes>
-HWY_FLATTEN HWY_NOINLINE void weigh_values(const ConstMatrix weights,
-                                           std::span<const T* const> values, Range channels,
-                                           bool adds, const Matrix to, Sweep& ahead) {
-  Sweep sweep = ahead;
-  const auto panel = [&](auto vectors, int column) HWY_ATTR {
-    constexpr int kVectors = decltype(vectors)::value;
-    auto sums = zero_tile<kLanes, kVectors>();
-    for (size_t key = 0; key < values.size(); ++key) {
-      const T* const row = values[key] + channels.begin + column;
-      unrolled<lines_of<T>(kVectors * kWidth)>([&](int) { sweep.step(); });
-      add_products<kLanes, kVectors>(
-          sums, [&](int l) HWY_ATTR { return splat(weights[l][key]); },
-          [&](int v) HWY_ATTR { return load(row + v * kWidth); });
-    }
-    if (adds) add_tile<kLanes, kVectors>(to.from(0, column), nullptr, sums);
-    store_tile<kLanes, kVectors>(sums, to.from(0, column));
-    return kVectors * kWidth;
   };
-  constexpr std::integral_constant<int, kSumsOfALane<kLanes>> kWidest;
-  int column = 0;
-  while (column + kWidest * kWidth <= channels.size()) column += panel(kWidest, column);
-  while (column < channels.size()) column += panel(std::integral_constant<int, 1>(), column);
-  ahead = sweep;
+  band.for_each_round([&](int number, const Round<T>& round) HWY_ATTR {
+    auto sums = zero_tile<kLanes, kStrands>();
+    round.for_each_vector([&](int64_t channel, const StrandVectors& keys) HWY_ATTR {
+      unrolled<kLanes>([&](int l) HWY_ATTR {
+        const Vector query = load(queries[l] + channel);
+        unrolled<kStrands>([&](int s)
+                               HWY_ATTR { sums[l][s] = hn::MulAdd(query, keys[s], sums[l][s]); });
+      });
+    });
+    keep(number, sums);
+  });
+  for (int number = band.size; number < kWidth; ++number)
+    keep(number, zero_tile<kLanes, kStrands>());
+  for (int l = 0; l < kLanes; ++l) {
+    for (int s = 0; s < kStrands; ++s)
+      store(fold<kWidth>(products[l][s].data()), scores[l] + band.key(s, 0));
+  }
 }
 
-/// Calls group(size as a constant, first lane, its head's channels, whether it is the head's first)
-/// for nearly equal groups of up to 4 lanes.
-template <class Group>
-HWY_INLINE void for_each_lane_group(const Stream& stream, int head_size, const Group& group) {
-  for (int head = 0; head < stream.heads; ++head) {
-    const Range channels = {head * head_size, (head + 1) * head_size};
-    for (int done = 0, size = 0; done < stream.lanes; done += size) {
-      const int left = stream.lanes - done;
-      const int lane = head * stream.lanes + done;
-      size = left == 5 || left == 6 ? 3 : std::min(left, 4);
-      if (size == 1) group(std::integral_constant<int, 1>(), lane, channels, done == 0);
-      if (size == 2) group(std::integral_constant<int, 2>(), lane, channels, done == 0);
-      if (size == 3) group(std::integral_constant<int, 3>(), lane, channels, done == 0);
-      if (size == 4) group(std::integral_constant<int, 4>(), lane, channels, done == 0);
-    }
+/// The sums of kLanes queries for each vector of channels.
+template <int kLanes>
+using BandSums = std::array<std::array<Vector, kLanes>, kMaxHeadSize / kWidth>;
+
+template <bool kAdds, int kLanes, class T>
+HWY_INLINE void weigh_round(const RegisterTile<kLanes, kStrands>& weights, const Round<T>& round,
+                            BandSums<kLanes>& sums) {
+  auto* next = sums.data();
+  round.for_each_vector([&](int64_t, const StrandVectors& values) HWY_ATTR {
+    unrolled<kLanes>([&](int l) HWY_ATTR {
+      Vector sum = kAdds ? hn::MulAdd(weights[l][0], values[0], (*next)[l])
+                         : hn::Mul(weights[l][0], values[0]);
+      unrolled<kStrands - 1>(
+          [&](int s) HWY_ATTR { sum = hn::MulAdd(weights[l][s + 1], values[s + 1], sum); });
+      (*next)[l] = sum;
+    });
+    ++next;
+  });
+}
+
+/// Each band is summed on its own, since one long sum would lose accuracy.
+template <int kLanes, class T>
+HWY_FLATTEN HWY_NOINLINE void weigh_band(const ConstMatrix weights, const Band<T>& given,
+                                         const Matrix to) {
+  const Band<T> band = given;
+  BandSums<kLanes> sums;
+  band.for_each_round([&](int number, const Round<T>& round) HWY_ATTR {
+    RegisterTile<kLanes, kStrands> own;
+    unrolled<kLanes * kStrands>([&](int i) HWY_ATTR {
+      own[i % kLanes][i / kLanes] = splat(weights[i % kLanes][band.key(i / kLanes, number)]);
+    });
+    number > 0 ? weigh_round<true, kLanes>(own, round, sums)
+               : weigh_round<false, kLanes>(own, round, sums);
+  });
+  for (int v = 0; v < band.head_size / kWidth; ++v) {
+    unrolled<kLanes>([&](int l) HWY_ATTR {
+      Real* const at = to[l] + v * kWidth;
+      store(band.first > 0 ? hn::Add(load(at), sums[v][l]) : sums[v][l], at);
+    });
   }
 }
 
 inline void stream_keys(ConstMatrix queries, const Stream& keys, Matrix scores) {
-  with_element_type(keys.rows.dtype, [&]<class T>(T) HWY_ATTR {
-    const int lead = lead_rows<T>(keys, kWidth);
-    const int head_size = keys.rows.channels / keys.heads;
-    Sweep idle = Sweep::idle(queries.data);
-    const auto rows = find_rows<T>(keys.rows);
-    for (int first = 0; first < keys.rows.count; first += kWidth) {
-      Sweep sweep(keys.rows, first + lead);
-      for_each_lane_group(keys, head_size,
-                          [&](auto size, int lane, Range channels, bool leads) HWY_ATTR {
-                            score_keys<T, size>(queries.from(lane), &rows[first], channels,
-                                                scores.from(lane, first), leads ? sweep : idle);
-                          });
-    }
+  for_each_band<kWidth>(keys, [&](auto lanes, int first_lane, const auto& band) HWY_ATTR {
+    score_band<lanes>(queries.from(first_lane), band, scores.from(first_lane));
   });
 }
 
-inline void stream_values(ConstMatrix weights, const Stream& values, int band_size, Matrix sums) {
-  with_element_type(values.rows.dtype, [&]<class T>(T) HWY_ATTR {
-    const int lead = lead_rows<T>(values, band_size);
-    const int head_size = values.rows.channels / values.heads;
-    Sweep idle = Sweep::idle(weights.data);
-    const auto rows = find_rows<T>(values.rows);
-    for (int first = 0; first < values.rows.count; first += band_size) {
-      const auto band =
-          std::span(rows).subspan(first, std::min(band_size, values.rows.count - first));
-      Sweep sweep(values.rows, first + lead);
-      for_each_lane_group(values, head_size,
-                          [&](auto size, int lane, Range channels, bool leads) HWY_ATTR {
-                            weigh_values<T, size>(weights.from(lane, first), band, channels,
-                                                  first > 0, sums.from(lane), leads ? sweep : idle);
-                          });
-    }
+inline void stream_values(Matrix weights, const Stream& values, Matrix sums) {
+  for (int lane = 0; lane < values.heads * values.lanes; ++lane)
+    unrolled<kStrands - 1>([&](int n) { weights[lane][values.rows.count + n] = 0; });
+  for_each_band<kLongestBand>(values, [&](auto lanes, int first_lane, const auto& band) HWY_ATTR {
+    weigh_band<lanes>(weights.from(first_lane), band, sums.from(first_lane));
   });
 }
 
