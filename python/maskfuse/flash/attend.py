@@ -15,7 +15,7 @@ def attend(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    mask_of: Callable[[slice], Mask | None],
+    mask_of: Callable[[int | None], Mask | None],
     options: Options,
     with_lse: bool,
     with_probabilities: bool = False,
@@ -23,13 +23,13 @@ def attend(
 ) -> Any:
     """The output, and if asked the log-sum-exp and FlashAttention's `S_dmask`.
 
-    `mask_of` gives the mask of some of the samples. With `pages`, k and v are pools of pages.
+    `mask_of` gives one sample's mask, or for None the batch's. With `pages`, k and v are pools.
     """
     slopes = options.get("alibi")
     if slopes is not None and slopes.ndim == 2:
         return _each_sample(q, k, v, mask_of, options, with_probabilities, pages)
     q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-    mask, layout = mask_of(slice(None)), None if pages is None else (None, pages, None)
+    mask, layout = mask_of(None), None if pages is None else (None, pages, None)
     probabilities = q.new_empty(0) if with_probabilities else None
     if with_probabilities and options.get("dropout"):
         options = {**options, "seed": calls.new_seed(q)}
@@ -41,11 +41,15 @@ def attend(
     return out.transpose(1, 2), lse, probabilities
 
 
+def of_sample(values: Tensor, sample: int | None) -> Tensor:
+    return values if sample is None else values[sample : sample + 1]
+
+
 def _each_sample(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    mask_of: Callable[[slice], Mask | None],
+    mask_of: Callable[[int | None], Mask | None],
     options: Options,
     with_probabilities: bool,
     pages: Tensor | None,
@@ -58,8 +62,8 @@ def _each_sample(
     keys, values = (torch.split(x, 1) if pages is None else [x] * batch for x in (k, v))
     samples = []
     for b, queries in enumerate(torch.split(q, 1)):
-        mask = mask_of(slice(b, b + 1))
-        own = None if pages is None else pages[b : b + 1]
+        mask = mask_of(b)
+        own = None if pages is None else of_sample(pages, b)
         call: tuple[Any, Any, bool] = (
             lambda _, mask=mask: mask,
             {**options, "alibi": slopes[b]},

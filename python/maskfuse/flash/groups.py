@@ -4,24 +4,38 @@ Sequences share a batch if their queries differ less than twofold in number. So 
 and those that decode get the kernel for decoding.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
-from maskfuse._arguments import integers
 from maskfuse._calls import Layout
 from maskfuse._options import Options
 from maskfuse.flash.arguments import Reach
 from maskfuse.flash.masks import flash_padded
+from maskfuse.flash.memo import remembered
+from maskfuse.masks.mask import Mask
 from maskfuse.torch import calls
 from maskfuse.torch.operators import attention as operators
 from maskfuse.torch.operators.registry import define
 
 _CALL = "flash_attn_varlen_func"
+
+
+class _Group(NamedTuple):
+    members: Tensor
+    queries: int  # The most that a member has, as is the next.
+    keys: int
+    starts: Tensor  # Of each member's keys, if they are packed.
+    mask: Mask
+
+
+class _Batches(NamedTuple):
+    groups: list[_Group]
+    rows: Tensor | None  # The query in each row of the batches. None if they lie so already.
+    places: Tensor  # Each query's row. One that is in no sequence has the row after the last.
 
 
 def in_groups(
@@ -33,36 +47,64 @@ def in_groups(
     pages: Tensor | None,
     reach: Reach,
     options: Options,
-) -> tuple[Tensor, Tensor]:
+    with_lse: bool,
+) -> tuple[Tensor, Any]:
     """The output [total, H, D] and the log-sum-exp [H, total]. The indices are checked already."""
-    counts, lengths = (integers(_CALL, "the lengths", x) for x in (q_lengths, k_lengths))
     slopes = options.get("alibi")
     is_alone = slopes is not None and slopes.ndim == 2  # A call takes one slope for each head.
-    groups = _groups(np.arange(len(counts)) if is_alone else np.frexp(counts - 1)[1])
-    rows, places = (torch.from_numpy(x).to(q.device) for x in _rows(groups, counts, len(q)))
-    batches = torch.split(q[rows], [len(group) * int(counts[group].max()) for group in groups])
+    groups, rows, places = _batches(q_lengths, k_lengths, len(q), is_alone, *reach)
+    batches = [q if rows is None else q.index_select(0, rows.to(q.device))]
+    if len(groups) > 1:
+        batches = [*torch.split(batches[0], [len(g.members) * g.queries for g in groups])]
     if is_alone and pages is None:
-        own = [torch.split(x, [*lengths.tolist(), len(x) - lengths.sum()]) for x in (k, v)]
+        lengths = k_lengths.tolist()
+        own = [torch.split(x, [*lengths, len(x) - sum(lengths)]) for x in (k, v)]
 
     outs, lses = [], []
     layout: Layout | None
-    for group, queries in zip(groups, batches, strict=True):
-        chosen, longest = torch.from_numpy(group).to(q.device), int(lengths[group].max())
+    for n, (group, queries) in enumerate(zip(groups, batches, strict=True)):
         if pages is not None:
-            arrays, layout = [k, v], (longest, pages[chosen], None)
+            chosen = pages if len(groups) == 1 else pages[group.members.to(pages.device)]
+            arrays, layout = [k, v], (group.keys, chosen, None)
         elif is_alone:
-            arrays, layout = [x[group[0]][None] for x in own], None
+            arrays, layout = [x[n][None] for x in own], None
         else:
-            arrays, layout = [k[None], v[None]], (longest, None, _starts(k_lengths)[chosen])
-        queries = torch.unflatten(queries, 0, (len(group), counts[group].max()))
-        mask = flash_padded(_CALL, counts[group], 0, lengths[group], *reach)
-        given: Options = {**options, "alibi": options["alibi"][group[0]]} if is_alone else options
+            arrays, layout = [k[None], v[None]], (group.keys, None, group.starts.to(q.device))
+        queries = torch.unflatten(queries, 0, (len(group.members), group.queries))
+        given: Options = {**options, "alibi": options["alibi"][n]} if is_alone else options
         queries, keys, values = (x.transpose(1, 2) for x in (queries, *arrays))
-        out, lse = calls.attention(queries, keys, values, mask, given, True, layout)
+        out, lse = calls.attention(queries, keys, values, group.mask, given, with_lse, layout)
         outs.append(out.transpose(1, 2).flatten(0, 1))
-        lses.append(lse.transpose(0, 1).flatten(1))
-    out = functional.pad(torch.cat(outs), (0, 0, 0, 0, 0, 1))
-    return out[places], functional.pad(torch.cat(lses, 1), (0, 1), value=-torch.inf)[:, places]
+        lses.append(lse.transpose(1, 2).flatten(0, 1) if with_lse else None)
+
+    def in_order(parts: list[Any], fill: float) -> Any:
+        if rows is None:
+            return parts[0] if len(parts) == 1 else torch.cat(parts)
+        spare = parts[0].new_full((1, *parts[0].shape[1:]), fill)
+        return torch.cat([*parts, spare]).index_select(0, places.to(q.device))
+
+    return in_order(outs, 0), in_order(lses, -torch.inf).T.contiguous() if with_lse else None
+
+
+@remembered
+def _batches(
+    counts: NDArray[Any], lengths: NDArray[Any], total: int, is_alone: bool, left: int, right: int
+) -> _Batches:
+    members = _groups(np.arange(len(counts)) if is_alone else np.frexp(counts - 1)[1])
+    starts = _starts(lengths)
+    groups = [
+        _Group(
+            torch.from_numpy(group),
+            int(counts[group].max()),
+            int(lengths[group].max()),
+            torch.from_numpy(starts[group]),
+            flash_padded(_CALL, counts[group], 0, lengths[group], left, right),
+        )
+        for group in members
+    ]
+    rows, places = _rows(members, counts, total)
+    moved = None if np.array_equal(rows, np.arange(total)) else torch.from_numpy(rows.clip(0))
+    return _Batches(groups, moved, torch.from_numpy(places))
 
 
 def _starts(lengths: Any) -> Any:
@@ -75,12 +117,13 @@ def _groups(kinds: NDArray[Any]) -> list[NDArray[Any]]:
 
 
 def _rows(groups: list[NDArray[Any]], counts: NDArray[Any], total: int) -> tuple[Any, Any]:
-    """The query in each row of the batches, and each query's row: −1, if it is in no sequence."""
+    """The query in each row of the batches, or −1 for padding, and each query's row."""
     starts, parts = _starts(counts), []
     for group in groups:
         steps = np.arange(counts[group].max())
         parts.append(np.where(steps < counts[group, None], starts[group, None] + steps, -1).ravel())
-    rows, places = np.concatenate(parts), np.full(total, -1)
+    rows = np.concatenate(parts)
+    places = np.full(total, len(rows))
     places[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
     return rows, places
 
@@ -88,8 +131,8 @@ def _rows(groups: list[NDArray[Any]], counts: NDArray[Any], total: int) -> tuple
 def _run(*arguments: Any) -> tuple[Tensor, Tensor]:
     q, k, v, q_lengths, k_lengths, pages, left, right, *settings = arguments
     options = operators.unpacked(*settings)[1]
-    out, lse = in_groups(q, k, v, q_lengths, k_lengths, pages, (left, right), options)
-    return out.contiguous(), lse.contiguous()
+    out, lse = in_groups(q, k, v, q_lengths, k_lengths, pages, (left, right), options, True)
+    return out.contiguous(), lse
 
 
 def _allocate(q: Tensor, _: Tensor, v: Tensor, *__: Any) -> tuple[Tensor, Tensor]:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from maskfuse.flash.arguments import check_indices, check_shape, options_of, reach_of
-from maskfuse.flash.attend import attend
-from maskfuse.flash.indices import checked_pages, checked_range
+from maskfuse.flash.attend import attend, of_sample
+from maskfuse.flash.indices import checked_places
 from maskfuse.flash.masks import flash_padded
 from maskfuse.flash.rotary import check_tables, rotated
 from maskfuse.masks.mask import Mask
@@ -49,44 +49,39 @@ def flash_attn_with_kvcache(
     """
     _check_arrays(q, k_cache, v_cache, k, v)
     batch, queries = q.shape[:2]
-    size, added = k_cache.shape[1], 0 if k is None else k.shape[1]
+    rows, size = k_cache.shape[:2]
+    added = 0 if k is None else k.shape[1]
     left, right = reach_of(_CALL, causal, window_size)
     options = options_of(_CALL, q, batch, 0.0, softmax_scale, softcap, alibi_slopes)
 
-    pages = _pages(batch, k_cache.shape[0], cache_batch_idx, block_table)
-    room = size if pages is None else size * pages.shape[1]
-    if cache_seqlens is None and k is not None:
-        raise TypeError(f"{_CALL}: k is given, so cache_seqlens must say where to write it")
-    lengths = _per_sample("cache_seqlens", room if cache_seqlens is None else cache_seqlens, q)
-    starts = checked_range(_CALL, "cache_seqlens", lengths, room - added, "to fit in the cache")
-    if rotary_cos is not None or rotary_sin is not None:
+    pages = _pages(batch, rows, cache_batch_idx, block_table)
+    if cache_seqlens is None:
+        if k is not None:
+            raise TypeError(f"{_CALL}: k is given, so cache_seqlens must say where to write it")
+        cache_seqlens = size if pages is None else size * pages.shape[1]
+    starts = _per_sample("cache_seqlens", cache_seqlens, batch)
+    firsts = None if cache_leftpad is None else _per_sample("cache_leftpad", cache_leftpad, batch)
+    rotates = rotary_cos is not None or rotary_sin is not None
+    turned_queries, turned, angles = queries if left >= 0 or right >= 0 else 1, 0, 0
+    if rotates:
         tables = check_tables(_CALL, rotary_cos, rotary_sin, q, k)
-        turned = queries if left >= 0 or right >= 0 else 1
-        most = tables[0].shape[0] - max(added, turned)
-        starts = checked_range(_CALL, "cache_seqlens", starts, most, "to fit in rotary_cos")
-        q = rotated(q, *tables, _slots(starts, turned), rotary_interleaved)
-        k = rotated(k, *tables, _slots(starts, added), rotary_interleaved)
-    ends, firsts = starts + added, None
-    if cache_leftpad is not None:
-        firsts = _per_sample("cache_leftpad", cache_leftpad, q)
-        firsts = checked_range(_CALL, "cache_leftpad", firsts, room, "to lie in the cache")
-    if block_table is not None:
-        used = starts + min(0, added - queries - left) if left >= 0 else starts * 0
-        pages = checked_pages(_CALL, block_table, used, ends, k_cache.shape[0], size)
+        turned, angles = max(added, turned_queries), tables[0].shape[0]
+    behind = max(queries + left - added, 0) if left >= 0 else -1
+    ends, row, slot, positions = checked_places(
+        starts, firsts, cache_batch_idx, block_table, rows, size, added, behind, turned, angles
+    )
 
+    if rotates:
+        q, k = rotated(q, k, *tables, positions, turned_queries, rotary_interleaved)
     if k is not None and v is not None:
-        slots = _slots(starts, added)
-        if pages is None:
-            place = torch.arange(batch, device=q.device)[:, None], slots
-        else:
-            place = (pages, slots) if block_table is None else _paged(pages, slots, size)
+        place = row.to(q.device), slot.to(q.device)
         k_cache, v_cache = _written(k_cache, place, k), _written(v_cache, place, v)
-    if pages is None and k_cache.shape[0] != batch:
+    if pages is None and rows != batch:
         k_cache, v_cache = k_cache[:batch], v_cache[:batch]
 
-    def mask_of(samples: slice) -> Mask:
-        first = 0 if firsts is None else firsts[samples]
-        return flash_padded(_CALL, queries, first, ends[samples], left, right)
+    def mask_of(sample: int | None) -> Mask:
+        first = 0 if firsts is None else of_sample(firsts, sample)
+        return flash_padded(_CALL, queries, first, of_sample(ends, sample), left, right)
 
     out, lse, _ = attend(q, k_cache, v_cache, mask_of, options, return_softmax_lse, False, pages)
     return (out, lse) if return_softmax_lse else out
@@ -116,28 +111,17 @@ def _pages(batch: int, rows: int, cache_batch_idx: Any, block_table: Any) -> Any
         return block_table
     if cache_batch_idx is not None:
         check_indices(_CALL, "cache_batch_idx", cache_batch_idx, (batch,))
-        why = "to be a row of the cache"
-        return checked_range(_CALL, "cache_batch_idx", cache_batch_idx, rows - 1, why)[:, None]
+        return cache_batch_idx[:, None]
     if rows < batch:
         raise ValueError(f"{_CALL}: k_cache has {rows} rows; it must have q's {batch} or more")
     return None
 
 
-def _per_sample(name: str, value: Any, q: Tensor) -> Any:
+def _per_sample(name: str, value: Any, batch: int) -> Any:
     if isinstance(value, int | torch.SymInt):
-        return torch.full(q.shape[:1], value, dtype=torch.int64, device=q.device)
-    check_indices(_CALL, name, value, q.shape[:1])
+        return torch.full((batch,), value, dtype=torch.int64, device="cpu")
+    check_indices(_CALL, name, value, (batch,))
     return value
-
-
-def _slots(starts: Tensor, count: int) -> Tensor:
-    if count == 1:
-        return starts[:, None]
-    return starts[:, None] + torch.arange(count, device=starts.device)
-
-
-def _paged(pages: Tensor, slots: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    return pages.gather(1, slots // size), slots % size
 
 
 def _written(cache: Tensor, place: tuple[Tensor, Tensor], new: Tensor) -> Tensor:

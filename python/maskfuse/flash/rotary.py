@@ -20,15 +20,27 @@ def check_tables(call: str, cos: Any, sin: Any, q: Tensor, k: Any) -> tuple[Tens
     return cos, sin
 
 
-def rotated(x: Any, cos: Tensor, sin: Tensor, slots: Tensor, interleaved: bool) -> Any:
-    """x [B, L, H, D], with each token turned by the tables' row in `slots` [B, L or 1].
+def rotated(
+    q: Tensor, k: Any, cos: Tensor, sin: Tensor, rows: Tensor, of_queries: int, interleaved: bool
+) -> tuple[Tensor, Tensor]:
+    """q and k [B, L, H, D], with each token turned by the tables' row in `rows` [B, ·].
 
-    A pair of channels is two neighbours if `interleaved`, and otherwise one from each half.
+    `of_queries` is q's L, or 1 if all turn as the first. A pair of channels is two neighbours if
+    `interleaved`, and otherwise one from each half.
     """
-    half, wide = cos.shape[1], torch.promote_types(x.dtype, torch.float32)
-    cos, sin = cos[slots].unsqueeze(2).to(wide), sin[slots].unsqueeze(2).to(wide)
+    half, wide = cos.shape[1], torch.promote_types(q.dtype, torch.float32)
     axis, shape = (-1, (half, 2)) if interleaved else (-2, (2, half))
-    first, second = torch.unflatten(x[..., : 2 * half], 3, shape).unbind(axis)
-    pairs = torch.stack([first * cos - second * sin, first * sin + second * cos], axis)
-    turned = pairs.flatten(3).to(x.dtype)
-    return turned if 2 * half == x.shape[3] else torch.cat([turned, x[..., 2 * half :]], 3)
+    rows = rows.to(q.device).unsqueeze(2)
+    tables = cos[rows].to(wide), sin[rows].to(wide)
+
+    def turned(x: Tensor, count: int) -> Tensor:
+        cos, sin = tables if count == rows.shape[1] else (table[:, :count] for table in tables)
+        is_whole = 2 * half == x.shape[3]
+        first, second = torch.unflatten(x if is_whole else x[..., : 2 * half], 3, shape).unbind(
+            axis
+        )
+        parts = (first * cos).addcmul(second, sin, value=-1), (first * sin).addcmul(second, cos)
+        pairs = torch.stack(parts, axis).flatten(3).to(x.dtype)
+        return pairs if is_whole else torch.cat([pairs, x[..., 2 * half :]], 3)
+
+    return turned(q, of_queries), turned(k, k.shape[1])

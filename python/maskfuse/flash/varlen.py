@@ -17,8 +17,8 @@ from maskfuse.flash.arguments import (
     options_of,
     reach_of,
 )
-from maskfuse.flash.attend import attend
-from maskfuse.flash.indices import checked_lengths, checked_pages
+from maskfuse.flash.attend import attend, of_sample
+from maskfuse.flash.indices import checked_lengths
 from maskfuse.flash.masks import flash_packed, flash_padded
 from maskfuse.masks.mask import Mask
 from maskfuse.torch import calls
@@ -71,12 +71,10 @@ def flash_attn_varlen_func(
         return (out.squeeze(0), lse[0], q.new_empty(0)) if return_attn_probs else out.squeeze(0)
 
     queries, keys = (cu_seqlens_q, max_seqlen_q), (cu_seqlens_k, max_seqlen_k)
-    q_lengths = checked_lengths(_CALL, "q", *queries, q.shape[0])
-    k_lengths = checked_lengths(_CALL, "k", *keys, k.shape[0] if block_table is None else None)
     if block_table is not None:
         check_indices(_CALL, "block_table", block_table, (batch, "N"))
-        firsts = k_lengths - q_lengths - reach[0] if reach[0] >= 0 else k_lengths * 0
-        block_table = checked_pages(_CALL, block_table, firsts, k_lengths, k.shape[0], k.shape[1])
+    sizes = max_seqlen_q, max_seqlen_k, q.shape[0], k.shape[0], k.shape[1], reach[0]
+    q_lengths, k_lengths = checked_lengths(cu_seqlens_q, cu_seqlens_k, block_table, *sizes)
     sequences = q_lengths, k_lengths, block_table
     if is_padded or batch == 0 or (tracing() and is_learning):
         if block_table is None:
@@ -87,7 +85,8 @@ def flash_attn_varlen_func(
         settings = operators.packed(None, calls.seeded(q, options))
         results = *groups.operator(q, k, v, *sequences, *reach, *settings), q.new_empty(0)
     else:
-        results = *groups.in_groups(q, k, v, *sequences, reach, options), q.new_empty(0)
+        out, lse = groups.in_groups(q, k, v, *sequences, reach, options, return_attn_probs)
+        results = out, lse, q.new_empty(0)
     return results if return_attn_probs else results[0]
 
 
@@ -105,8 +104,9 @@ def _as_batch(
 ) -> Any:
     """Every sequence padded to the longest, so that no shape depends on the lengths' values."""
 
-    def mask_of(samples: slice) -> Mask:
-        return flash_padded(_CALL, q_lengths[samples], 0, k_lengths[samples], *reach)
+    def mask_of(sample: int | None) -> Mask:
+        counts, lengths = of_sample(q_lengths, sample), of_sample(k_lengths, sample)
+        return flash_padded(_CALL, counts, 0, lengths, *reach)
 
     padded = _padded(q, *queries)
     out, lse, probabilities = attend(

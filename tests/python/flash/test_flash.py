@@ -65,6 +65,18 @@ def test_few_queries_over_many_packed_keys(options):
     assert_close(lse[:, :16], torch.cat(lses, 1))
 
 
+@pytest.mark.parametrize("counts", [[1, 1, 1], [3, 3, 3], [1, 1, 4], [4, 1, 1]], ids=str)
+def test_queries_that_fill_their_batches(counts):
+    lengths = [30, 9, 20]
+    q, k, v = random(sum(counts), 4, 8), random(59, 2, 8), random(59, 2, 8, seed=1)
+    bounds = [torch.tensor([0, *x]).cumsum(0) for x in (counts, lengths)]
+    call = q, k, v, *bounds, torch.tensor(4), 30
+    outs, lses = each_sequence(q.split(counts), k.split(lengths), v.split(lengths), causal=True)
+    out, lse, _ = flash.flash_attn_varlen_func(*call, causal=True, return_attn_probs=True)
+    assert_close((out, lse), (torch.cat(outs), torch.cat(lses, 1)))
+    assert torch.equal(flash.flash_attn_varlen_func(*call, causal=True), out)
+
+
 def test_one_long_sequence_pads_no_others():
     n = 2**15
     x, pool, table = random(2 * n - 1, 1, 8), random(1, 16, 1, 8), torch.zeros(n, 1).int()

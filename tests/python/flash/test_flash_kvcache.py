@@ -88,6 +88,28 @@ def test_without_new_tokens_and_in_float32(length):
     assert_close(got, torch.stack(outs).float())
 
 
+def test_indices_that_change_in_place_are_read_again():
+    q, caches, k, v = arrays(LAYOUTS["pages"])
+    indices = {"cache_seqlens": LENGTHS.clone(), "block_table": TABLE.clone()}
+    flash_attn_with_kvcache(q, *caches, k, v, **indices)
+    indices["cache_seqlens"].numpy()[1] = 4  # PyTorch does not count this as a change.
+    flash_attn_with_kvcache(q, *caches, k, v, **indices)
+    assert_close(caches[0][0, 4:6], k[1])
+    indices["block_table"].numpy()[1, 0] = 5
+    with pytest.raises(ValueError, match=r"block_table\[1, 0\] is 5"):
+        flash_attn_with_kvcache(q, *caches, k, v, **indices)
+
+
+def test_indices_first_seen_in_inference_mode_serve_training():
+    q, caches, k, v = arrays({})
+    with torch.inference_mode():
+        expected = flash_attn_with_kvcache(q, *caches, k, v, cache_seqlens=LENGTHS + 3)
+    got = flash_attn_with_kvcache(q, *caches, k.requires_grad_(), v, cache_seqlens=LENGTHS + 3)
+    got.sum().backward()
+    assert_close(got, expected)
+    assert k.grad.any()
+
+
 def test_one_graph_serves_every_step():
     layout = LAYOUTS["pages"]
     q, caches, k, v = arrays(layout)
