@@ -3,7 +3,15 @@
 namespace maskfuse {
 
 KeyMap::KeyMap(IndexMap map) : map_(std::move(map)), reach_(2 * std::bit_ceil(map_.runs().size())) {
-  if (map_.size() > 0) measure({1, 0, map_.runs().size()});
+  const std::span<const IndexMap::Run> runs = map_.runs();
+  if (map_.size() > 0) measure({1, 0, runs.size()});
+  int64_t descents = 0;
+  for (size_t i = 1; i < runs.size(); ++i) descents += runs[i].value < runs[i - 1].value ? 1 : 0;
+  if (descents <= std::max<int64_t>(map_.size() / 4, kFewIntervals)) return;
+  for (const IndexMap::Run& run : runs) {
+    for (int32_t n = 0; n < run.count; ++n) inverse_.emplace_back(run.value + n, run.first + n);
+  }
+  std::ranges::sort(inverse_);
 }
 
 Span KeyMap::measure(Node node) {
@@ -15,13 +23,31 @@ Span KeyMap::measure(Node node) {
 }
 
 void KeyMap::pull(const RowList& rows, BitPool& pool, RowList& out) const {
+  std::vector<Word> bits(ceil_div<size_t>(inverse_.size(), kWordBits));
   for (int64_t row = 0; row < rows.size(); ++row) {
     if (rows.repeats(row)) {
       out.repeat_row();
       continue;
     }
-    if (map_.size() > 0) pull({1, 0, map_.runs().size()}, rows[row], pool, out);
+    if (!inverse_.empty()) {
+      scatter(rows[row], pool, bits);
+      out.add_bits(bits, pool);
+    } else if (map_.size() > 0) {
+      pull({1, 0, map_.runs().size()}, rows[row], pool, out);
+    }
     out.end_scattered_row(pool);
+  }
+}
+
+void KeyMap::scatter(std::span<const Span> row, const BitPool& pool, std::span<Word> bits) const {
+  std::ranges::fill(bits, 0);
+  for (const Span& span : row) {
+    auto entry = std::ranges::lower_bound(inverse_, std::pair(span.begin, 0));
+    for (; entry != inverse_.end() && entry->first < span.end; ++entry) {
+      const auto key = static_cast<uint32_t>(entry->second);
+      const bool is_shown = span.solid() || span.shows(pool.words().data(), entry->first);
+      bits[key / kWordBits] |= Word{is_shown} << key % kWordBits;
+    }
   }
 }
 

@@ -34,8 +34,13 @@ class KeyMap {
   void pull(const IndexMap::Run& run, const Span& span, BitPool& pool, RowList& out) const;
   int64_t pulled_origin(const Span& span, BitPool& pool) const;
 
+  void scatter(std::span<const Span> row, const BitPool& pool, std::span<Word> bits) const;
+
   IndexMap map_;
   std::vector<Span> reach_;  // For each node, from the least value of its runs to the greatest.
+
+  // Each key's value and the key, in ascending order. Only for a map too shuffled for the tree.
+  std::vector<std::pair<int32_t, int32_t>> inverse_;
 };
 
 }  // namespace maskfuse

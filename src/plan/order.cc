@@ -40,19 +40,22 @@ std::vector<int32_t> order_queries(const Rule& rule, const MaskShape& shape) {
   Axes axes;
   std::ranges::copy_backward(rule.traits().grid, axes.end());
   const auto along = std::ranges::find_if(axes, is_seen_along) - axes.begin();
-  if (along == 3 || (along == 2 && axes[2].dilation == 1) || shape.batch == 0) return {};
+  if (shape.batch == 0) return {};
   const int64_t tokens = axes[0].length * axes[1].length * axes[2].length;
-  if (tokens != 0 && tokens != shape.queries && !rule.traits().selects) return {};
+  const bool has_columns = along < 3 && (along < 2 || axes[2].dilation > 1) &&
+                           (tokens == 0 || tokens == shape.queries || rule.traits().selects);
+  if (!has_columns && !rule.traits().selects) return {};
   if (tokens == 0) axes[2].length = kMaxLength;
+  const Standing standing(rule, Frame(0, shape.queries, shape.keys));
+  const IndexMap& whole = standing.whole_queries.map();
+  if (!has_columns && std::ranges::is_sorted(whole.runs(), {}, &IndexMap::Run::value)) return {};
 
   std::vector<std::tuple<int64_t, int32_t, int32_t>> places;  // Column, token and query.
   places.reserve(shape.queries);
-  const Standing standing(rule, Frame(0, shape.queries, shape.keys));
-  standing.whole_queries.map().for_each_run(
-      0, shape.queries, [&](int64_t query, int64_t count, int64_t token) {
-        for (int64_t n = 0; n < count; ++n)
-          places.emplace_back(column_of(token + n, axes, along), token + n, query + n);
-      });
+  whole.for_each_run(0, shape.queries, [&](int64_t query, int64_t count, int64_t first) {
+    for (int64_t token = first; token < first + count; ++token)
+      places.emplace_back(has_columns ? column_of(token, axes, along) : 0, token, query++);
+  });
   std::ranges::stable_sort(places);
   std::vector<int32_t> order;
   order.reserve(places.size());

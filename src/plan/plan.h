@@ -37,7 +37,7 @@ class Plan {
   int64_t bytes() const;
 
   /// The queries, in an order in which neighbours see nearly the same keys. It is empty if their
-  /// own order does that, as under all but grid and dilated masks.
+  /// own order does that, or if the rule knows of no better one.
   std::span<const int32_t> query_order() const { return query_order_; }
 
   /// Where back ends keep what they derive from the plan, such as its copy on a device.

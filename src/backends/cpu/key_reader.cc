@@ -1,7 +1,5 @@
 #include "backends/cpu/key_reader.h"
 
-#include "backends/cpu/tiles/partition.h"
-
 namespace maskfuse::cpu {
 namespace {
 
@@ -16,7 +14,7 @@ int32_t ring_capacity(const Problem& problem, const ConstView& array) {
   // The blocks that read a key, were the rows of the mask spread evenly over the keys.
   const int64_t uses = problem.group() * problem.queries * problem.plan->mean_row() /
                        (std::max<int64_t>(problem.keys, 1) * kBlockLanes);
-  const int64_t reach = problem.plan->widest_row() * (is_reordered(problem) ? 2 : 1);
+  const int64_t reach = problem.plan->widest_row() * (problem.plan->query_order().empty() ? 1 : 2);
   const auto capacity = static_cast<int64_t>(std::bit_ceil<uint64_t>(
       std::clamp<int64_t>(problem.keys, kKeyGroup, reach + 2 * kBlockLanes)));
   const bool fits = capacity * padded(channels) * int64_t{sizeof(Real)} <= kMostBytes;

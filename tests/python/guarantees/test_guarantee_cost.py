@@ -7,6 +7,8 @@ import torch
 import maskfuse as mf
 from isolated import run_isolated
 
+SHUFFLE = np.random.default_rng(0).permutation(4096)
+
 
 def holes(length):
     return mf.padding(keep=np.random.default_rng(0).random((1, length)) < 0.5)
@@ -81,12 +83,25 @@ def test_only_tiles_with_a_visible_pair_are_computed(name):
         (mf.window(255, dilation=4), 0.8),
         (mf.window(31, 31, dilation=32), 0.6),
         (mf.causal() & holes(4096), 0.95),
+        (mf.documents(np.arange(4096) % 32), 0.95),
+        (mf.causal() & mf.documents(SHUFFLE % 8), 0.85),
+        (mf.padding(keep=[SHUFFLE < 1000], queries=True), 0.95),
+        (mf.window(255).select(4096, 4096, SHUFFLE, SHUFFLE), 0.85),
     ],
-    ids=["image", "dilated-image", "video", "dilated", "widely-dilated", "holes"],
+    ids=[
+        *("image", "dilated-image", "video", "dilated", "widely-dilated", "holes"),
+        *("interleaved", "clusters", "rows", "shuffled"),
+    ],
 )
 def test_work_on_scattered_keys_is_mostly_on_visible_pairs(mask, share):
     x = np.zeros((1, 1, 4096, 8), np.float32)
     assert mf.explain(x, x, x, mask).visible_share >= share
+
+
+def test_queries_stay_in_order_where_sorting_would_part_neighbours():
+    x, keys = np.zeros((1, 1, 4096, 8), np.float32), np.arange(4096)
+    mask = mf.window(64, 64) | mf.from_dense(keys == SHUFFLE[:, None])
+    assert "reordered" not in mf.explain(x, x, x, mask).method
 
 
 def test_backward_visits_only_what_is_visible(device):

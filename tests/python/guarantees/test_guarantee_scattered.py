@@ -1,4 +1,4 @@
-"""Masks with scattered keys, which a CPU gathers into tiles: grids, dilation, holes."""
+"""Masks with scattered keys, which a CPU gathers into tiles: grids, dilation, holes, shuffles."""
 
 from dataclasses import replace
 from functools import cache
@@ -10,7 +10,7 @@ import torch
 import maskfuse as mf
 from oracle import Judge
 from problems import DTYPES, LAYOUTS, assert_same_bits, normal, sized_problem
-from random_masks import call
+from random_masks import PerSample, call
 
 pytestmark = pytest.mark.usefixtures("deterministic")
 
@@ -72,6 +72,37 @@ def test_results_on_any_number_of_threads(name, device, set_threads):
     set_threads(3)
     for result, value in problem.run(device).items():
         assert_same_bits(value, alone[result], result)
+
+
+IDS = np.random.default_rng(1).integers(-1, 5, (3, 330))
+IDS[1].sort()  # One sample whose queries are best left as they are.
+SHUFFLE = np.random.default_rng(2).permutation(400)[:330]
+SHUFFLED = {
+    "documents": call("&", call("causal"), call("documents", PerSample(IDS))),
+    "rows": call("padding", keep=PerSample(IDS > 2), queries=True),
+    "heads": call("per_head", [call("documents", IDS[0]), call("documents", IDS[2])]),
+    "selection": call("select", call("window", 50), 400, 400, SHUFFLE, SHUFFLE[::-1] // 2 * 2),
+}
+
+
+@pytest.mark.parametrize("name", SHUFFLED)
+def test_queries_that_see_alike_but_lie_apart(name, device, set_threads):
+    """Samples and heads put them in different orders, and all add to the rows of one bias."""
+    rng = np.random.default_rng(0)
+    options = {"bias": normal(rng, torch.float32, 330, 330), "alibi": torch.tensor([0.01, 0.1])}
+    fields = {"kv_heads": 1, "head_size": 16, "expression": SHUFFLED[name], "options": options}
+    problem = sized_problem(rng, torch.float32, (3, 2, 330, 330), **fields)
+    assert "reordered" in mf.explain(problem.q, problem.k, problem.v, problem.mask).method
+    set_threads(1)
+    together = problem.run(device)
+    Judge(problem, device).check(together)
+    set_threads(3)
+    for result, value in problem.run(device).items():
+        assert_same_bits(value, together[result], result)
+    for b in (1, 2):
+        alone = problem.sample(b).run(device)
+        for result in ("out", "d_q", "d_k"):
+            assert_same_bits(alone[result][0], together[result][b], result)
 
 
 @pytest.mark.parametrize("name", ["image", "video", "dilated", "holes", "decoding"])

@@ -34,17 +34,23 @@ void write_bias_gradient(const BackwardCall<Real>& call) {
   const Axes all = {problem.batch, problem.heads, call.partition.per_head()};
   const Axes owned = {d_bias.shape[0], d_bias.shape[1], d_bias.shape[2] == 1 ? 1 : all[2]};
   const int64_t turns = product_of(all) / product_of(owned);
-  const double cost = call.partition.cost(problem.keys) * static_cast<double>(turns);
-  share_tasks({product_of(owned), cost, problem.threads}, [&](Tasks& tasks) {
-    Differentiator<Real> differentiator(call);
-    Tiler tiler(problem, *call.store);
-    while (const auto task = tasks.next()) {
-      for (int64_t turn = 0; turn < turns && tasks.go_on(); ++turn) {
-        differentiator.start(tiler.visit(block_of(call.partition, all, owned, *task, turn)));
-        differentiator.run({});
+  // If their blocks hold other queries, two turns that ran at once would write to the same rows.
+  const int64_t together = call.partition.is_uniform() || owned[2] == 1 ? turns : 1;
+  const double cost = call.partition.cost(problem.keys) * static_cast<double>(together);
+  InterruptPoll poll;
+  for (int64_t first = 0; first < turns; first += together) {
+    share_tasks({product_of(owned), cost, problem.threads}, [&](Tasks& tasks) {
+      Differentiator<Real> differentiator(call);
+      Tiler tiler(problem, *call.store);
+      while (const auto task = tasks.next()) {
+        for (int64_t turn = first; turn < first + together && tasks.go_on(); ++turn) {
+          differentiator.start(tiler.visit(block_of(call.partition, all, owned, *task, turn)));
+          differentiator.run({});
+        }
       }
-    }
-  });
+    });
+    poll();
+  }
 }
 
 template void write_bias_gradient(const BackwardCall<float>&);

@@ -30,7 +30,7 @@ Work count_work(const Problem& problem) {
     poll.after(list->keys());
   }
   return {pairs, concat(simd_target(), layout == Layout::kLaneMajor ? ", streamed" : ", tiled",
-                        is_reordered(problem) ? ", queries reordered" : "",
+                        partition.reorders() ? ", queries reordered" : "",
                         gathers ? ", keys gathered" : "")};
 }
 

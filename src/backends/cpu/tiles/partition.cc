@@ -9,13 +9,8 @@ Partition::Partition(const Problem& problem, int bundle)
       group_(problem.group()),
       block_heads_(heads_in_block(problem)),
       query_blocks_(ceil_div<int64_t>(problem.queries, kBlockLanes)),
-      per_kv_head_(query_blocks_ * ceil_div(group_, block_heads_)) {
-  if (!is_reordered(problem)) return;
-  order_ = problem.plan->derived().get<Order>({}, [&] {
-    const auto order = problem.plan->query_order();
-    return Order{{order.begin(), order.end()}};
-  });
-}
+      per_kv_head_(query_blocks_ * ceil_div(group_, block_heads_)),
+      order_(QueryOrder::of(problem)) {}
 
 double Partition::cost(int64_t keys) const {
   constexpr int kLeastLanes = 8;  // Fewer wait for memory.
@@ -36,7 +31,8 @@ Block Partition::operator[](int64_t index) const {
 
 Block Partition::of_one_head(int64_t sample, int64_t head, int64_t number) const {
   Indices queries = queries_of_block(number, problem_.queries);
-  if (order_) queries = {0, queries.count, &order_->queries[queries.first]};
+  if (const int64_t* order = order_ ? order_->queries(sample, head) : nullptr)
+    queries = {0, queries.count, order + queries.first};
   return {sample, head / group_, head, 1, static_cast<int32_t>(number), queries};
 }
 

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "backends/cpu/tiles/block.h"
-#include "plan/problem.h"
+#include "backends/cpu/tiles/query_order.h"
 
 namespace maskfuse::cpu {
 
@@ -18,12 +15,6 @@ inline int most_lanes(const Problem& problem) {
                           std::min<int64_t>(problem.queries, kBlockLanes));
 }
 
-/// Whether blocks take their queries in the plan's order, which brings together those that see the
-/// same keys.
-inline bool is_reordered(const Problem& problem) {
-  return problem.queries > kBlockLanes && !problem.plan->query_order().empty();
-}
-
 /// Numbers the blocks of a problem. It looks at neither the batch size nor the thread count, which
 /// is why they cannot change a result's bits. Its blocks last as long as it does.
 class Partition {
@@ -33,6 +24,11 @@ class Partition {
 
   int bundle() const { return bundle_; }
   int lanes() const { return most_lanes(problem_) * bundle_; }
+
+  bool reorders() const { return order_ != nullptr; }
+
+  /// Whether a block's number means the same queries in every sample and head.
+  bool is_uniform() const { return order_ == nullptr || order_->is_common(); }
 
   int64_t per_head() const { return query_blocks_; }
   int64_t per_kv_head() const { return per_kv_head_; }
@@ -48,10 +44,6 @@ class Partition {
   Block of_one_head(int64_t sample, int64_t head, int64_t number) const;
 
  private:
-  struct Order {
-    std::vector<int64_t> queries;
-  };
-
   const Problem& problem_;
   int bundle_;
   int64_t bundles_;  // In a sample.
@@ -59,7 +51,7 @@ class Partition {
   int64_t block_heads_;
   int64_t query_blocks_;
   int64_t per_kv_head_;
-  std::shared_ptr<const Order> order_;
+  std::shared_ptr<const QueryOrder> order_;
 };
 
 }  // namespace maskfuse::cpu
