@@ -7,17 +7,17 @@
 
 namespace maskfuse::cpu {
 
-/// A stack of rows that will be needed soon. Products fetch one cache line of them with each step,
-/// so memory is read while the multipliers are busy and not in between.
+/// A stack of rows that will be needed soon. Products fetch a little of them with each step, so
+/// memory is read while the multipliers are busy and not in between.
 class Prefetcher {
  public:
   /// Puts `rows` ahead of what is waiting, and forgets the oldest rows if there are too many. Their
   /// list must last until `clear`.
-  void push(const ConstRows& rows) {
+  void push(const ConstRows& rows, int steps_per_line = 1) {
     if (rows.channel_stride != 1 || rows.count <= 0) return;
     top_ = (top_ + 1) % kCapacity;
     size_ += size_ < kCapacity ? 1 : 0;
-    sweeps_[top_] = Sweep(rows);
+    sweeps_[top_] = Sweep(rows, steps_per_line);
   }
 
   /// A block's rows of an array with a row for each query, or those of its first few heads.
@@ -32,8 +32,8 @@ class Prefetcher {
   Sweep* take(int steps) {
     if (size_ == 0) return nullptr;
     Sweep& sweep = sweeps_[top_];
-    sweep.lines -= steps;
-    if (sweep.lines <= 0) {
+    sweep.steps -= steps;
+    if (sweep.steps <= 0) {
       top_ = (top_ + kCapacity - 1) % kCapacity;
       --size_;
     }

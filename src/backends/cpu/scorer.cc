@@ -30,16 +30,16 @@ Scorer<Real>::Scorer(const Problem& problem, const Kernels<Real>& kernels, Layou
       packed_weights_(engine_.numbers_in_word > 1 ? kTileKeys : 0, kBlockLanes) {}
 
 template <class Real>
-void Scorer<Real>::prefetch(const Block& block, const Tile& tile) {
-  prefetcher_.push(values_.source(block, tile.keys));
-  prefetcher_.push(keys_.source(block, tile.keys));
+void Scorer<Real>::prefetch(const Block& block, const Tile& tile, int steps_per_line) {
+  prefetcher_.push(values_.source(block, tile.keys), steps_per_line);
+  prefetcher_.push(keys_.source(block, tile.keys), steps_per_line);
 }
 
 template <class Real>
 void Scorer<Real>::prefetch(const Visit& visit, std::initializer_list<const ConstView*> by_query) {
   const Word lanes = visit.tiles->lanes();
   if (lanes == 0) return;
-  prefetch(visit.block, (*visit.tiles)[0]);
+  prefetch(visit.block, (*visit.tiles)[0], 1);
   Block seeing = visit.block;
   seeing.queries.count = std::min(seeing.queries.count, static_cast<int>(std::bit_width(lanes)));
   for (const ConstView* array : by_query) prefetcher_.push(*array, seeing);

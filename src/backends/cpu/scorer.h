@@ -38,8 +38,11 @@ class Scorer {
   void start(const Visit& visit);
   const TileList& tiles() const { return *tiles_; }
 
-  /// Queues a tile's keys and values.
-  void prefetch(const Tile& tile) { prefetch(block_, tile); }
+  /// Queues the next tile's keys and values, slowly enough to keep memory busy for all of this one.
+  /// The products of a single vector of lanes slow themselves.
+  void prefetch(const Tile& tile) {
+    prefetch(block_, tile, block_.lanes() > kernels_.width ? 2 : 1);
+  }
 
   /// Queues what a visit reads first: its first tile, and its rows of some arrays.
   void prefetch(const Visit& visit, std::initializer_list<const ConstView*> by_query);
@@ -80,7 +83,7 @@ class Scorer {
                      Matrix<Real> sums, bool add, const Real* rescale = nullptr);
 
  private:
-  void prefetch(const Block& block, const Tile& tile);
+  void prefetch(const Block& block, const Tile& tile, int steps_per_line);
   void read_queries();
   void stream(const Tile& tile);
 

@@ -116,8 +116,8 @@ struct Amx {
     for (int row = 0; row < product.rows; row += 2 * kSide) {
       const int rows = std::min(2 * kSide, product.rows - row);
       for (int column = 0; column < product.columns; column += 2 * kSide) {
-        if (Sweep* ahead = prefetcher.take(product.depth)) {
-          for (int line = 0; line < product.depth; ++line) ahead->step();
+        if (Sweep* ahead = prefetcher.take(2 * product.depth)) {
+          for (int step = 0; step < 2 * product.depth; ++step) ahead->step();
         }
         multiply_squares(product, row, column, sums);
         int r = 0;
