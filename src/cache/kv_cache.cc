@@ -12,6 +12,14 @@ namespace {
 
 using cache::Turn;
 
+/// A turn in which the host is up to date. The change must then `stop` any replays.
+struct Change : Turn {
+  Change(std::string_view call, cache::State& state) : Turn(state.turns) {
+    check_outermost(call);
+    state.replay.catch_up(call, state);
+  }
+};
+
 /// Refuses a length after which the next query would see a key that has been freed.
 void check_can_go_on(const cache::State& state, int64_t sample, int64_t length) {
   const Span freed = state.table[sample].freed;
@@ -47,8 +55,7 @@ KVCache::~KVCache() = default;
 void KVCache::add(int64_t count) {
   constexpr std::string_view kCall = "KVCache.add";
   cache::State& state = *state_;
-  const Turn turn(state.turns);
-  state.begin_change(kCall, turn);
+  const Change change(kCall, state);
   state.check_between_steps(kCall);
   check_length(kCall, "count", count);
   const int64_t batch = state.table.size() + count;
@@ -63,8 +70,7 @@ void KVCache::add(int64_t count) {
 void KVCache::reorder(std::span<const int64_t> samples) {
   constexpr std::string_view kCall = "KVCache.reorder";
   cache::State& state = *state_;
-  const Turn turn(state.turns);
-  state.begin_change(kCall, turn);
+  const Change change(kCall, state);
   state.check_between_steps(kCall);
   PerSample counts;
   counts.reserve(samples.size());
@@ -85,8 +91,7 @@ void KVCache::reorder(std::span<const int64_t> samples) {
 void KVCache::truncate(const PerSample& lengths) {
   constexpr std::string_view kCall = "KVCache.truncate";
   cache::State& state = *state_;
-  const Turn turn(state.turns);
-  state.begin_change(kCall, turn);
+  const Change change(kCall, state);
   const PerSample kept = cache::for_each_sample(kCall, lengths, state.table.size());
   for (int64_t b = 0; b < std::ssize(kept); ++b) {
     const int64_t length = state.table[b].length;
@@ -103,8 +108,7 @@ void KVCache::truncate(const PerSample& lengths) {
 void KVCache::accept(const std::vector<std::vector<int64_t>>& rows, const cuda::Context& context) {
   constexpr std::string_view kCall = "KVCache.accept";
   cache::State& state = *state_;
-  const Turn turn(state.turns);
-  state.begin_change(kCall, turn);
+  const Change change(kCall, state);
   state.check_between_steps(kCall);
   const Device device = state.filled_layer(kCall, 0).form.device;
   cache::PageTable& table = state.table;
@@ -141,8 +145,7 @@ void KVCache::accept(const std::vector<std::vector<int64_t>>& rows, const cuda::
 bool KVCache::reserve(int64_t tokens, const cuda::Context& context) {
   constexpr std::string_view kCall = "KVCache.reserve";
   cache::State& state = *state_;
-  const Turn turn(state.turns);
-  state.begin_change(kCall, turn);
+  const Change change(kCall, state);
   state.check_between_steps(kCall);
   check_length(kCall, "tokens", tokens);
   const auto memory = open_memory(state.filled_layer(kCall, 0).form.device, context);

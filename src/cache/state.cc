@@ -53,11 +53,6 @@ void State::check_between_steps(std::string_view call) const {
   if (step) refuse_missing(call, std::ranges::find(step->has_come, false) - step->has_come.begin());
 }
 
-void State::begin_change(std::string_view call, const Turn& turn) {
-  turn.check_outermost(call);
-  replay.catch_up(call, *this);
-}
-
 void State::carry_out(Memory& memory, PageTable::Edit& edit, int64_t batch, Pool::Layer* newcomer) {
   const int64_t first_pages = pool.pages() == 0 ? batch * table.pages_for(reserved) : 0;
   pool.fit(memory, std::max({edit.prepare(), first_pages, int64_t{1}}), newcomer);

@@ -45,9 +45,6 @@ struct State {
 
   void check_between_steps(std::string_view call) const;
 
-  /// Brings the host up to date for a change, which must then `stop` any replays.
-  void begin_change(std::string_view call, const Turn& turn);
-
   /// Makes room for an edit, and carries out its copies.
   void carry_out(Memory& memory, PageTable::Edit& edit, int64_t batch,
                  Pool::Layer* newcomer = nullptr);
