@@ -181,3 +181,17 @@ def is_loading_arguments_of(function: object) -> bool:
 
 def has_pre_hook(module: torch.nn.Module, hook: object) -> bool:
     return hook in module._forward_pre_hooks.values()
+
+
+def hooks_of(module: torch.nn.Module) -> list[Any]:
+    forward = *module._forward_pre_hooks.values(), *module._forward_hooks.values()
+    return [*forward, *module._backward_pre_hooks.values(), *module._backward_hooks.values()]
+
+
+def keyword_hooks_within(model: torch.nn.Module) -> list[Any]:
+    """The pre-hooks of its parts that take keywords. Each call asks, and `modules()` is slow."""
+    parts = [part for part in model._modules.values() if part is not None]
+    for part in parts:
+        if part._modules:
+            parts += [child for child in part._modules.values() if child is not None]
+    return [x._forward_pre_hooks[key] for x in parts for key in x._forward_pre_hooks_with_kwargs]

@@ -98,6 +98,40 @@ def test_faint_mixing_shows_in_any_dtype(dtype):
     assert "mixes tokens outside attention" in packed_twin(model)[1]
 
 
+@pytest.mark.parametrize("name", ["model.embed_tokens", "model.layers.0", "model.norm"])
+def test_a_hook_steers_each_sample_and_gets_its_own_gradient(name):
+    inputs, found = ragged(pair("llama")[0], "right"), []
+    real = inputs["attention_mask"][:, :, None]
+    for model in pair("llama"):
+        nudges = torch.arange(len(real)).reshape(-1, 1, 1) / 10 + 0 * real
+        nudges.requires_grad_()
+        with model.get_submodule(name).register_forward_hook(lambda _, __, y, by=nudges: y + by):
+            logits = model(**inputs).logits * real
+        found.append((logits, *torch.autograd.grad(logits.square().sum(), nudges)))
+    for pieces in zip(*found, strict=True):
+        assert_close(*pieces)
+
+
+def test_the_hooks_of_transformers_leave_prefixes_shared():
+    packed = mf.hf.pack(tiny("llama"))
+    packed.enable_input_require_grads()
+    inputs = labelled(packed) | {"output_hidden_states": True}
+    assert tokens_computed(packed, lambda: packed(**inputs)) == {44}
+
+
+def test_an_adapter_for_each_sample():
+    peft = pytest.importorskip("peft")
+    inputs, found = ragged(pair("llama")[0], "right"), []
+    names = ["default", "__base__", "default", "__base__", "default"]
+    for model in map(copy.deepcopy, pair("llama")):
+        torch.manual_seed(0)
+        config = peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False)
+        found.append(
+            peft.get_peft_model(model, config).eval()(**inputs, adapter_names=names).logits
+        )
+    assert_close(*found)
+
+
 def test_a_head_that_reads_the_pads():
     model = tiny("bert", "AutoModel")
     model.pooler.forward = lambda hidden: hidden.mean(1)

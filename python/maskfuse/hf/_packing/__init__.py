@@ -7,6 +7,7 @@ hooks on layers see the padded batch, and need know nothing of this.
 |---|---|
 | `row` | what one call packs, and what a model can do |
 | `planning` | from a call's arguments to its row, or to running as it is |
+| `hooks` | the hooks that rule out sharing, or packing |
 | `wrappers` | the model's, the stack's and each layer's `forward` |
 | `switch` | `pack(model)`: switches the back end, wraps, and tries |
 | `loss` | the causal loss, from packed logits |

@@ -11,6 +11,7 @@ import maskfuse as mf
 from maskfuse.hf._call import Call
 from maskfuse.hf._deferred import is_finished, padding_of
 from maskfuse.hf._given_masks import convert_masks
+from maskfuse.hf._packing import hooks
 from maskfuse.hf._packing.loss import IGNORED_LABEL, has_causal_loss
 from maskfuse.hf._packing.row import Abilities, Loss, Row
 from maskfuse.hf._reading import is_capturing
@@ -44,6 +45,8 @@ def row_of(model: Any, call: Call, can: Abilities) -> Row | None:
     packed = mf.pack(keys.to(tokens.device), keep, share_prefixes=shares)
     size = packed.tokens.shape[1]
     if size == 0 or (keep.all() and size > (1 - _LEAST_SHARED) * keep.numel()):
+        return None
+    if hooks.hands_out_keywords(model):
         return None
     packs_head = can.packs_head and not _keeps_some_logits(call)
     if labelled is not None and packs_head:
@@ -131,6 +134,7 @@ def _may_share(model: Any, call: Call, can: Abilities) -> bool:
         and call.get("token_type_ids") is None
         and call.setting(model.config, "is_causal") is not False
         and (positions is None or positions.ndim <= 2)
+        and not hooks.sees_samples(model)
     )
 
 
