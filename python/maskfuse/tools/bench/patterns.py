@@ -168,6 +168,13 @@ def neighborhood(shape: tuple[int, ...], size: tuple[int, ...]) -> Pattern:
     return Pattern(partial(mf.neighborhood, shape, size), visible)
 
 
+def clusters(d: Draw, count: int = 16) -> Pattern:
+    """Each token sees those of its own cluster, which are scattered over the row."""
+    ids = d.rng.integers(count, size=d.keys)
+    table = d.put(ids)
+    return Pattern(partial(mf.documents, ids[None]), lambda b, h, p, j: table[p] == table[j])
+
+
 def answers(d: Draw, count: int = 8) -> Pattern:
     """A prompt of a quarter of the tokens, then answers that see it and not each other."""
     prompt = d.keys // 4
@@ -228,6 +235,7 @@ GRID_KINDS: dict[str, Callable[[Draw], Pattern | None]] = {
     "13 × 13 of a square": lambda d: neighborhood((math.isqrt(d.keys),) * 2, (13, 13)),
     "5 × 9 × 9 of frames of 24 × 24": lambda d: neighborhood((d.keys // 576, 24, 24), (5, 9, 9)),
     "128 keys, 8 apart": lambda d: dilated_window(128, 8),
+    "16 scattered clusters": clusters,
     "answers to a prompt": answers,
     "block diffusion": block_diffusion,
 }

@@ -36,13 +36,13 @@ def float64(settings: Settings) -> Suite:
 
 
 def grids(settings: Settings) -> Suite:
-    title = "Forward under neighbourhoods and dilation"
+    title = "Forward on scattered keys"
     return attention_suite(title, settings.pick(GRID_TABLE), peers.choose(settings.peers), settings)
 
 
 def grids_backward(settings: Settings) -> Suite:
     workloads = [replace(w, backward=True) for w in settings.pick(GRID_TABLE)]
-    title = "Forward + backward under neighbourhoods and dilation"
+    title = "Forward + backward on scattered keys"
     return attention_suite(title, workloads, training_peers(settings), settings)
 
 

@@ -60,4 +60,5 @@ GRID_TABLE = (
     Workload("image", "13 × 13 of a square", 1, 8, 4096, 4096, 64),
     Workload("dilated", "128 keys, 8 apart", 1, 8, 4096, 4096, 64),
     Workload("video", "5 × 9 × 9 of frames of 24 × 24", 1, 8, 4608, 4608, 64),
+    Workload("clusters", "16 scattered clusters", 1, 8, 4096, 4096, 64),
 )

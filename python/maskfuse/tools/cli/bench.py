@@ -11,7 +11,7 @@ suites:
   dropout            forward + backward with dropout 0.1
   memory             the peak memory of forward + backward (Linux)
   float64            the CPU table in float64, beside sdpa
-  grids              neighbourhoods on an image and a video, and a dilated window
+  grids              neighbourhoods on an image and a video, a dilated window, scattered clusters
   grids-backward     the same, forward + backward
   variants           the table with odd lengths and other head sizes, groups and layouts
   variants-backward  the same, forward + backward
