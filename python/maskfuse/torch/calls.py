@@ -60,7 +60,7 @@ def attention(
         return results if with_lse else (results, None)
     if compat.is_exporting_onnx():
         return decomposition.attention(q, k, v, onnx_pattern(q, k, mask, options), options)
-    return operators.attention(q, k, v, *_packed(q, k, mask, options))
+    return operators.attention(q, k, v, *_packed(mask, options, q, k, v))
 
 
 def weights(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> Any:
@@ -72,7 +72,7 @@ def weights(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> Any:
         return _calls.weights(q, k, mask, options)
     if compat.is_exporting_onnx():
         return decomposition.weights(q, k, onnx_pattern(q, k, mask, options), options)
-    return operators.weights(q, k, *_packed(q, k, mask, options))
+    return operators.weights(q, k, *_packed(mask, options, q, k))
 
 
 def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> Any:
@@ -129,9 +129,13 @@ def seeded(q: Tensor, options: Options) -> Options:
     return options
 
 
-def _packed(q: Tensor, k: Tensor, mask: Mask | None, options: Options) -> list[Any]:
-    is_differentiable = torch.is_grad_enabled() or compat.in_forward_mode()
-    return operators.packed(for_both_passes(mask, q, k) if is_differentiable else mask, options)
+def _packed(mask: Mask | None, options: Options, q: Tensor, k: Tensor, *more: Tensor) -> list[Any]:
+    may_learn = torch.is_grad_enabled()
+    if compat.compiles_for_these_inputs():
+        may_learn = needs_gradient(q, k, *more, options.get("bias"), options.get("sinks"))
+    if may_learn or compat.in_forward_mode():
+        mask = for_both_passes(mask, q, k)
+    return operators.packed(mask, options)
 
 
 def gathered(x: Tensor, layout: _calls.Layout) -> Tensor:

@@ -31,6 +31,7 @@ _is_jit_tracing = torch._C._is_tracing
 _is_transforming = torch._C._are_functorch_transforms_active
 _functorch = torch._C._functorch
 _are_plain = _native.are_plain
+_BACK_ENDS = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -76,6 +77,17 @@ def is_saving_graph() -> bool:
     return _is_jit_tracing() or torch._guards.active_fake_mode() is not None
 
 
+@constant_to_compiler
+def _hides_gradients() -> bool:
+    """A saved graph may be trained later, and a transform's tensor may wrap one that learns."""
+    return torch.compiler.is_exporting() or _is_transforming()
+
+
+def compiles_for_these_inputs() -> bool:
+    """Whether the graph being recorded is made anew if an input comes to need a gradient."""
+    return _is_dynamo_compiling() and not _hides_gradients()
+
+
 def is_exporting_onnx() -> bool:
     """It spares the import of torch.onnx."""
     return (
@@ -94,6 +106,14 @@ def have_tangents(tensors: list[Tensor]) -> bool:
         return False
     unpack: Any = forward_ad.unpack_dual
     return any(unpack(x, level=0).tangent is not None for x in tensors)
+
+
+def needs_only_kernel(keys: Any) -> bool:
+    """Whether a call at the autograd kernel is on plain tensors, and nothing records it."""
+    return (
+        not (torch.is_grad_enabled() or in_forward_mode() or tracing())
+        and (keys & torch._C._after_autograd_keyset).highestPriorityTypeId() in _BACK_ENDS
+    )
 
 
 def below_autograd(operator: Any, keys: Any, inputs: Any) -> Any:

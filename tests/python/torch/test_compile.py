@@ -199,7 +199,7 @@ def test_a_mask_is_built_and_planned_once_for_all_layers_and_both_passes():
     assert len(calls) == 2  # One slab for each sample.
 
 
-@pytest.mark.parametrize("route", ["eager", "operator", "compiled", "built inside"])
+@pytest.mark.parametrize("route", ["eager", "operator", "compiled", "built inside", "mapped"])
 def test_a_function_is_read_at_each_call_and_backward_keeps_its_answers(route):
     def model(x, mask):
         mask = mf.from_function(is_shown) & mf.causal() if mask is None else mask
@@ -209,7 +209,12 @@ def test_a_function_is_read_at_each_call_and_backward_keeps_its_answers(route):
     def run(x):
         return fast(x.as_subclass(Tagged) if route == "operator" else x, live)
 
-    fast = model if route in ("eager", "operator") else compiled(model)
+    def mapped(x, mask):
+        return torch.vmap(lambda one: model(one, mask))(x[None])[0]
+
+    fast = {"eager": model, "operator": model, "mapped": compiled(mapped)}.get(
+        route, compiled(model)
+    )
     live = None if route == "built inside" else mf.from_function(is_shown) & mf.causal()
     x = sequence(5)
     for keep in ([1, 0, 1, 1, 0], [1, 1, 0, 0, 1]):
@@ -221,6 +226,15 @@ def test_a_function_is_read_at_each_call_and_backward_keeps_its_answers(route):
         assert_close(
             torch.autograd.grad(out.square().sum(), x)[0].as_subclass(torch.Tensor), wanted[0]
         )
+
+
+def test_a_graph_that_learns_nothing_has_one_node_for_a_call():
+    graphs = []
+    compiled(attend, lambda graph, _: graphs.append(graph) or graph)(
+        sequence(5).detach(), mf.causal()
+    )
+    targets = [str(node.target) for node in graphs[0].graph.nodes]
+    assert [name for name in targets if "maskfuse" in name] == ["maskfuse.attention.default"]
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])

@@ -10,6 +10,7 @@ from maskfuse.torch import compat
 
 Function = Callable[..., Any]
 
+_RUNS: dict[Any, Function] = {}
 _LIBRARY = torch.library.Library("maskfuse", "DEF")  # type: ignore[no-untyped-call]
 
 # A replayed CUDA graph would go on using the mask that it was captured with.
@@ -26,6 +27,7 @@ def define(schema: str, run: Function, allocate: Function, stack: Function = tor
     torch.library.define(f"maskfuse::{name}", schema.removeprefix(name), lib=_LIBRARY, tags=_TAGS)
     torch.library.impl(f"maskfuse::{name}", "default", run, lib=_LIBRARY)
     operator = getattr(torch.ops.maskfuse, name).default
+    _RUNS[operator] = run
     torch.library.register_fake(operator, allocate, lib=_LIBRARY)
 
     def for_each_sample(info: Any, axes: Sequence[Any], *inputs: Any) -> tuple[Any, Any]:
@@ -73,6 +75,8 @@ def differentiate(operator: Any, derivative: Function, decomposed: Function | No
     node: Any = type(name, (compat.Node,), members)
 
     def kernel(keys: Any, *inputs: Any) -> Any:
+        if compat.needs_only_kernel(keys):  # As in a compiled graph, where each layer comes here.
+            return _RUNS[operator](*inputs)
         values = _flat(inputs)
         tensors = [x for x in values if _is_floating(x)]
         has_tangents = compat.have_tangents(tensors)
