@@ -33,11 +33,17 @@ def _check(schema: str, shapes: Callable[..., Any]) -> Callable[[Any], Callable[
     return decorate
 
 
+def _shapes_of_places(starts: Tensor, *rest: Any) -> list[tuple[int, ...]]:
+    *_, added, _behind, turned, _angles = rest
+    batch = starts.shape[0]
+    return [(batch,), (batch, added), (batch, added), (batch, turned)]
+
+
 @_check(
     "flash_places(Tensor starts, Tensor? leftpad, Tensor? chosen, Tensor? table, SymInt rows, "
     "SymInt size, SymInt added, SymInt behind, SymInt turned, SymInt angles) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
-    lambda starts, *rest: [starts.shape, *((starts.shape[0], rest[n]) for n in (5, 5, 7))],
+    _shapes_of_places,
 )
 def checked_places(
     starts: Array,
