@@ -79,11 +79,8 @@ class KVCache:
         elif packed:
             raise ValueError(f"{call}: packed rows need lengths, one for each sample")
         left = side != "right" and is_left(call, side)
-        layer = (
-            layer
-            if type(layer) is int and layer in self._channels
-            else integer(call, "layer", layer)
-        )
+        if type(layer) is not int or layer not in self._channels:
+            layer = integer(call, "layer", layer)
         with self._lock:
             if not self._is_ready(k, v):
                 k, v = checked(call, "k, v and what the cache holds", self._like, k, v)

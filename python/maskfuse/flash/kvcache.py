@@ -62,7 +62,8 @@ def flash_attn_with_kvcache(
     starts = _per_sample("cache_seqlens", cache_seqlens, batch)
     firsts = None if cache_leftpad is None else _per_sample("cache_leftpad", cache_leftpad, batch)
     rotates = rotary_cos is not None or rotary_sin is not None
-    turned_queries, turned, angles = queries if left >= 0 or right >= 0 else 1, 0, 0
+    turned_queries = queries if left >= 0 or right >= 0 else 1
+    turned = angles = 0
     if rotates:
         tables = check_tables(_CALL, rotary_cos, rotary_sin, q, k)
         turned, angles = max(added, turned_queries), tables[0].shape[0]

@@ -36,9 +36,8 @@ def rotated(
     def turned(x: Tensor, count: int) -> Tensor:
         cos, sin = tables if count == rows.shape[1] else (table[:, :count] for table in tables)
         is_whole = 2 * half == x.shape[3]
-        first, second = torch.unflatten(x if is_whole else x[..., : 2 * half], 3, shape).unbind(
-            axis
-        )
+        channels = x if is_whole else x[..., : 2 * half]
+        first, second = torch.unflatten(channels, 3, shape).unbind(axis)
         parts = (first * cos).addcmul(second, sin, value=-1), (first * sin).addcmul(second, cos)
         pairs = torch.stack(parts, axis).flatten(3).to(x.dtype)
         return pairs if is_whole else torch.cat([pairs, x[..., 2 * half :]], 3)

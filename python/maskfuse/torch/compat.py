@@ -80,7 +80,7 @@ def is_saving_graph() -> bool:
 @constant_to_compiler
 def _hides_gradients() -> bool:
     """A saved graph may be trained later, and a transform's tensor may wrap one that learns."""
-    return torch.compiler.is_exporting() or _is_transforming()
+    return _is_exporting() or _is_transforming()
 
 
 def compiles_for_these_inputs() -> bool:
